@@ -1,0 +1,1 @@
+"""The worker that finishes the ensemble, its store, and the dashboard."""

@@ -1,0 +1,1 @@
+"""What the device and the cloud agree on: imaging, bundles, messages and the MQTT link."""

@@ -1,0 +1,63 @@
+"""The `cxrelay` command. Subcommands load on use, so each needs only its own extra."""
+
+import logging
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+import click
+
+from cxrelay.errors import CxrelayError
+
+
+class Subcommand(NamedTuple):
+    target: str
+    extra: str
+    summary: str
+
+
+SUBCOMMANDS = {
+    "demo": Subcommand("cxrelay_local.cli:demo", "demo", "Run everything on a sample film."),
+    "up": Subcommand("cxrelay_local.cli:up", "demo", "Run everything on this machine."),
+    "diagnose": Subcommand("cxrelay_local.cli:diagnose", "edge", "Diagnose files, no services."),
+    "edge": Subcommand("cxrelay_edge.cli:edge", "edge", "Run the device at the clinic."),
+    "worker": Subcommand("cxrelay_cloud.cli:worker", "cloud", "Run the cloud worker."),
+    "dashboard": Subcommand("cxrelay_cloud.cli:dashboard", "cloud", "Serve the dashboard."),
+    "export": Subcommand("cxrelay_cloud.cli:export", "cloud", "Print the stored diagnoses."),
+    "train": Subcommand("cxrelay_training.cli:train", "training", "Train a bundle."),
+    "hdl": Subcommand("cxrelay_hdl.cli:hdl", "hdl", "Work with the accelerator's design."),
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(SUBCOMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return resolve_name(SUBCOMMANDS[cmd_name].target) if cmd_name in SUBCOMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, sub.summary) for name, sub in SUBCOMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CxrelayError as error:
+            raise click.ClickException(str(error)) from error
+        except ModuleNotFoundError as error:
+            if ctx.invoked_subcommand is None:
+                raise
+            extra = SUBCOMMANDS[ctx.invoked_subcommand].extra
+            raise click.ClickException(
+                f"`cxrelay {ctx.invoked_subcommand}` needs the module {error.name}. "
+                f"In the project's folder, run: pip install '.[{extra}]'"
+            ) from error
+
+
+@click.group(cls=LazyGroup, context_settings={"show_default": True})
+@click.version_option(package_name="cxrelay")
+def main() -> None:
+    """Chest X-ray triage over poor links. For research use; not a medical device."""
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    for package in ("", "_local", "_edge", "_hdl", "_cloud", "_training"):
+        logging.getLogger(f"cxrelay{package}").setLevel(logging.INFO)

@@ -1,0 +1,1 @@
+"""The int8 convolution accelerator, its compiler and its co-simulation."""

@@ -1,0 +1,1 @@
+"""Labelled films in, a bundle out."""
