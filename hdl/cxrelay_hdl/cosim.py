@@ -1,0 +1,68 @@
+"""Runs a stem on the converted Verilog, compiled into this process."""
+
+import ctypes
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from cxrelay.errors import CxrelayError
+from cxrelay_hdl.compiler import compile_stem
+from cxrelay_hdl.driver import Driver
+from cxrelay_hdl.geometry import Geometry
+from cxrelay_hdl.model_cache import compiled_model
+
+DEFAULT_GEOMETRY = Geometry()
+
+
+class AcceleratorHangError(CxrelayError):
+    """The design stopped taking commands, or did not answer one."""
+
+
+@contextmanager
+def open_cosim(stem_tflite: bytes, geometry: Geometry = DEFAULT_GEOMETRY) -> Iterator[Driver]:
+    """Yields a function from an int8 image (H, W, C) to the stem's int8 output (h, w, c)."""
+    program = compile_stem(stem_tflite, geometry)
+    with closing(SimulatedCore(geometry, program.cycle_limit)) as core:
+        yield Driver(program, core.exchange)
+
+
+class SimulatedCore:
+    """A core, fresh from reset. Its clock runs only during `exchange`, with the GIL released."""
+
+    def __init__(self, geometry: Geometry, patience: int) -> None:
+        """`patience` is how many cycles may pass with no byte moving."""
+        path = compiled_model(geometry)
+        try:
+            self._library = library = ctypes.CDLL(str(path))
+        except OSError as error:
+            raise CxrelayError(
+                f"Cannot load the accelerator's model: {error}. Delete {path} to rebuild it."
+            ) from error
+        core, buffer = ctypes.c_void_p, [ctypes.c_char_p, ctypes.c_size_t]
+        library.core_open.restype = core
+        library.core_close.argtypes = [core]
+        library.core_exchange.argtypes = [core, *buffer, *buffer, ctypes.c_uint64]
+        library.core_exchange.restype = ctypes.c_bool
+        self._patience = patience
+        self._lock = threading.RLock()
+        self._core: int | None = library.core_open()
+
+    def exchange(self, request: bytes, reply_size: int) -> bytes:
+        """A `driver.Pipe`. After a hang the core is closed, since its state is unknown."""
+        reply = ctypes.create_string_buffer(reply_size)
+        with self._lock:
+            if self._core is None:
+                raise CxrelayError("The simulated accelerator is closed.")
+            if not self._library.core_exchange(
+                self._core, request, len(request), reply, reply_size, self._patience
+            ):
+                self.close()
+                raise AcceleratorHangError(
+                    f"The simulated accelerator hung: no byte moved in {self._patience:,} cycles."
+                )
+        return reply.raw
+
+    def close(self) -> None:
+        with self._lock:
+            self._library.core_close(self._core)
+            self._core = None

@@ -1,0 +1,64 @@
+"""A small first-in, first-out queue in distributed RAM."""
+
+from myhdl import always, always_comb, always_seq, block, instances
+
+from cxrelay_hdl.geometry import index_bits
+from cxrelay_hdl.rtl.wiring import Logic, Wire, bit, like, unsigned
+
+
+@block
+def fifo(
+    clk: Wire,
+    reset: Wire,
+    push: Wire,
+    entry: Wire,
+    room: Wire,
+    head_valid: Wire,
+    head: Wire,
+    pop: Wire,
+    depth: int,
+    margin: int,
+) -> Logic:
+    """The writer is a pipeline that cannot stop at once, so it is warned early.
+
+    | port        | dir | meaning                                                       |
+    |-------------|-----|---------------------------------------------------------------|
+    | push, entry | in  | add `entry`                                                   |
+    | room        | out | a push is safe in this cycle and in each of the next `margin` |
+    | head_valid  | out | `head` is the oldest entry                                    |
+    | head        | out | a register                                                    |
+    | pop         | in  | drop the head; only while `head_valid`                        |
+    """
+    entries = [like(head) for _ in range(depth)]
+    write_slot, read_slot = unsigned(index_bits(depth)), unsigned(index_bits(depth))
+    level, stocked, refill = unsigned(index_bits(depth) + 1), bit(), bit()
+    high_water = depth - margin - 1
+
+    @always_comb
+    def decide() -> None:
+        refill.next = stocked and (pop or not head_valid)
+
+    @always(clk.posedge)
+    def move() -> None:
+        if push:
+            entries[write_slot].next = entry
+        if pop or not head_valid:
+            head.next = entries[read_slot]
+
+    @always_seq(clk.posedge, reset)
+    def count() -> None:
+        if push:
+            write_slot.next = write_slot + 1
+        if refill:
+            read_slot.next = read_slot + 1
+        if push and not refill:
+            level.next = level + 1
+            stocked.next = True
+        elif refill and not push:
+            level.next = level - 1
+            stocked.next = level != 1
+        if pop or not head_valid:
+            head_valid.next = stocked
+        room.next = level < high_water
+
+    return instances()

@@ -1,0 +1,96 @@
+"""Takes a group's sums through the requantisers, which are fewer than the channels."""
+
+from itertools import pairwise
+
+from myhdl import always, block
+
+from cxrelay_hdl.geometry import Geometry
+from cxrelay_hdl.protocol import Scale
+from cxrelay_hdl.rtl.ram import RAM_LATENCY, ram
+from cxrelay_hdl.rtl.loops import ramp
+from cxrelay_hdl.rtl.requantiser import REQUANTISE_LATENCY, requantiser
+from cxrelay_hdl.rtl.wiring import (
+    Bundle,
+    Logic,
+    Wire,
+    delay,
+    fields_of,
+    joined,
+    like,
+    register,
+    signed,
+    split,
+)
+
+
+@block
+def finisher(
+    clk: Wire,
+    reset: Wire,
+    layer: Bundle,
+    loads: list[Bundle],
+    sums_valid: Wire,
+    sums: list[Wire],
+    scale_row: Wire,
+    word_valid: Wire,
+    word: Wire,
+    size: Geometry,
+) -> Logic:
+    """Channel `beat * requantisers + unit` goes through requantiser `unit` on that beat.
+
+    | port       | dir | meaning                                                       |
+    |------------|-----|---------------------------------------------------------------|
+    | layer      | in  | a `protocol.Layer`                                            |
+    | loads      | in  | `write`, `row` and `data`: each unit's write port for scales  |
+    | sums_valid | in  | pulse, at most once in `beats` cycles                         |
+    | sums       | in  | one for each channel of a group                               |
+    | scale_row  | in  | the scales of the first beat; later beats' follow             |
+    | word_valid | out | pulse                                                         |
+    | word       | out | the group's bytes                                             |
+    """
+    units = size.requantisers
+    row = like(scale_row)
+    finished = [signed(8) for _ in range(units * size.beats)]
+    latency = 1 + RAM_LATENCY + REQUANTISE_LATENCY + size.beats
+    return (
+        ramp(clk, True, sums_valid, scale_row, 1, row),
+        [
+            unit(clk, layer, load, sums_valid, sums[index::units], row, finished[index::units])
+            for index, load in enumerate(loads)
+        ],
+        register(clk, None, joined(finished[: size.channels]), word),
+        delay(clk, reset, sums_valid, word_valid, latency),
+    )
+
+
+@block
+def unit(
+    clk: Wire,
+    layer: Bundle,
+    load: Bundle,
+    sums_valid: Wire,
+    sums: list[Wire],
+    row: Wire,
+    finished: list[Wire],
+) -> Logic:
+    """One requantiser, between a shift register that feeds it and one that gathers its bytes."""
+    waiting = [like(total) for total in sums]
+    behind = [*waiting[1:], sums[-1]]
+    total, record, scale = like(sums[0]), like(load.data), fields_of(Scale)
+    return (
+        [stage(clk, sums_valid, *wires) for wires in zip(sums, behind, waiting, strict=True)],
+        delay(clk, None, waiting[0], total, RAM_LATENCY),
+        ram(clk, load.write, load.row, load.data, row, record),
+        split(record, 0, list(vars(scale).values())),
+        requantiser(clk, layer, total, scale, finished[-1]),
+        [register(clk, None, later, earlier) for earlier, later in pairwise(finished)],
+    )
+
+
+@block
+def stage(clk: Wire, load: Wire, loaded: Wire, shifted: Wire, q: Wire) -> Logic:
+    @always(clk.posedge)
+    def shift() -> None:
+        q.next = loaded if load else shifted
+
+    return shift

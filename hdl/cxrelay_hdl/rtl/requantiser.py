@@ -1,0 +1,100 @@
+"""Bias, scale and activation function: a sum becomes a byte, as in LiteRT's reference kernels."""
+
+from myhdl import always, always_comb, block, instances
+
+from cxrelay_hdl.rtl.wiring import Bundle, Logic, Wire, bit, delay, like, signed, unsigned
+
+REQUANTISE_LATENCY = 11
+
+
+@block
+def requantiser(clk: Wire, layer: Bundle, total: Wire, scale: Bundle, byte: Wire) -> Logic:
+    """LiteRT rounds twice, and so must this:
+
+        x = (total + bias) << left_shift        in 32 bits
+        y = x * multiplier / 2**31              to nearest, ties upwards
+        z = y / 2**right_shift                  to nearest, ties away from zero
+        byte = clip(z + target_zero, lowest, highest)
+
+    | port  | dir | meaning                                                |
+    |-------|-----|--------------------------------------------------------|
+    | layer | in  | `target_zero`, `lowest` and `highest`; steady          |
+    | total | in  | a sum of products; a new one may come in every cycle   |
+    | scale | in  | its `protocol.Scale`, in the same cycle                |
+    | byte  | out | +REQUANTISE_LATENCY                                    |
+    """
+    biased, wrapped, x = signed(max(len(total), 32) + 1), unsigned(32), unsigned(32)
+    left_shift, right_shift = like(scale.left_shift), like(scale.right_shift)
+    multiplier, negative, x_negative = like(scale.multiplier), bit(), bit()
+    alongside = [
+        delay(clk, None, scale.left_shift, left_shift, 1),
+        delay(clk, None, scale.multiplier, multiplier, 2),
+        delay(clk, None, scale.right_shift, right_shift, 7),
+        delay(clk, None, x_negative, negative, 4),
+    ]
+
+    # The product is built from halves, each pair of which fits one 18x18 DSP.
+    x_high, x_low, m_high, m_low = signed(16), signed(17), signed(16), signed(17)
+    high_high, high_low, low_high, low_low = signed(32), signed(33), signed(33), signed(34)
+
+    @always_comb
+    def take_apart() -> None:
+        wrapped.next = biased[32:]
+        x_negative.next = x[31]
+        x_high.next = x[32:16].signed()
+        x_low.next = x[16:]
+        m_high.next = multiplier[31:16]
+        m_low.next = multiplier[16:]
+
+    @always(clk.posedge)
+    def multiply() -> None:
+        biased.next = total + scale.bias  # +1
+        x.next = wrapped << left_shift  # +2
+        high_high.next = x_high * m_high  # +3
+        high_low.next = x_high * m_low
+        low_high.next = x_low * m_high
+        low_low.next = x_low * m_low
+
+    cross, carry, middle = signed(34), unsigned(17), signed(35)
+    upper, later_upper, y = signed(33), signed(33), signed(33)
+
+    @always(clk.posedge)
+    def round_product() -> None:
+        cross.next = high_low + low_high  # +4, in units of 2**16
+        carry.next = low_low[32:16] + (1 << 14)  # with the half that rounds
+        upper.next = high_high << 1  # in units of 2**31
+        middle.next = cross + carry  # +5
+        later_upper.next = upper
+        y.next = later_upper + middle[35:15].signed()  # +6
+
+    # z = (((2y - negative) >> right_shift) + 1) >> 1, which also holds for a shift of zero.
+    nudged, halves, near, rounded = signed(34), signed(34), signed(11), signed(12)
+    offset = signed(10)
+
+    @always(clk.posedge)
+    def round_quotient() -> None:
+        nudged.next = y + y - negative  # +7
+        halves.next = nudged >> right_shift  # +8
+        if halves[34:10] == 0 or halves[34:10] == 0xFFFFFF:  # +9
+            near.next = halves[11:].signed()
+        else:  # far out of range, whatever the zero point
+            near.next = -1024 if halves[33] else 1023
+        offset.next = layer.target_zero + layer.target_zero + 1
+        rounded.next = near + offset  # +10
+
+    unclipped = signed(11)
+
+    @always_comb
+    def halve() -> None:
+        unclipped.next = rounded[12:1].signed()
+
+    @always(clk.posedge)
+    def clip() -> None:
+        if unclipped < layer.lowest:  # +11
+            byte.next = layer.lowest
+        elif unclipped > layer.highest:
+            byte.next = layer.highest
+        else:
+            byte.next = unclipped
+
+    return instances()

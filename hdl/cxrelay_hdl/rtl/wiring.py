@@ -1,0 +1,91 @@
+"""Signals, and the blocks that only carry them."""
+
+from itertools import pairwise
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+from myhdl import ConcatSignal, Signal, always_comb, always_seq, block, intbv, modbv
+
+from cxrelay_hdl.protocol import Record, layout
+
+Wire: TypeAlias = Any
+"""A MyHDL signal."""
+Bundle: TypeAlias = SimpleNamespace
+"""Named wires that travel together."""
+Logic: TypeAlias = Any
+"""What a MyHDL block returns."""
+
+
+def bit() -> Wire:
+    return Signal(False)
+
+
+def unsigned(width: int) -> Wire:
+    """Wraps around, as counters and addresses do."""
+    return Signal(modbv(0)[width:])
+
+
+def signed(width: int) -> Wire:
+    """Never wraps: MyHDL's simulator reports an overflow."""
+    return Signal(intbv(0, min=-(1 << width - 1), max=1 << width - 1))
+
+
+def like(wire: Wire) -> Wire:
+    return Signal(wire.val)
+
+
+def joined(parts: list[Wire]) -> Wire:
+    """One word with `parts[0]` in its least significant bits."""
+    return ConcatSignal(*reversed(parts))
+
+
+def fields_of(kind: type[Record]) -> Bundle:
+    """A wire for each field of a record."""
+    return SimpleNamespace(
+        **{
+            name: bit() if width == 1 else signed(width) if is_signed else unsigned(width)
+            for name, (width, is_signed) in layout(kind).items()
+        }
+    )
+
+
+@block
+def cut(word: Wire, low: int, part: Wire) -> Logic:
+    """Drives `part` with as many bits of `word` as it holds, from bit `low` up."""
+    high = low + len(part)
+
+    @always_comb
+    def as_signed() -> None:
+        part.next = word[high:low].signed()
+
+    @always_comb
+    def as_unsigned() -> None:
+        part.next = word[high:low]
+
+    return as_signed if part.min else as_unsigned
+
+
+@block
+def split(word: Wire, low: int, parts: list[Wire]) -> Logic:
+    """Drives `parts` with consecutive fields of `word`, from bit `low` up."""
+    cuts = []
+    for part in parts:
+        cuts.append(cut(word, low, part))
+        low += len(part)
+    return cuts
+
+
+@block
+def register(clk: Wire, reset: Wire | None, d: Wire, q: Wire) -> Logic:
+    @always_seq(clk.posedge, reset)
+    def copy() -> None:
+        q.next = d
+
+    return copy
+
+
+@block
+def delay(clk: Wire, reset: Wire | None, d: Wire, q: Wire, cycles: int) -> Logic:
+    """`q` is `d`, +cycles. Data needs no `reset`; pass None."""
+    taps = [d, *(like(q) for _ in range(cycles - 1)), q]
+    return [register(clk, reset, before, after) for before, after in pairwise(taps)]

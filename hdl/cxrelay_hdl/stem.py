@@ -1,0 +1,174 @@
+"""Reads a stem's `.tflite` into plain convolutions, with LiteRT's own integer arithmetic."""
+
+import math
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from numpy.typing import NDArray
+
+from cxrelay.errors import CxrelayError
+from cxrelay_hdl.protocol import Scale
+
+Shape = tuple[int, int, int]
+"""Height, width and channels."""
+
+ACTIVATION_LIMITS = {
+    schema.ActivationFunctionType.NONE: (-math.inf, math.inf),
+    schema.ActivationFunctionType.RELU: (0.0, math.inf),
+    schema.ActivationFunctionType.RELU6: (0.0, 6.0),
+    schema.ActivationFunctionType.RELU_N1_TO_1: (-1.0, 1.0),
+}
+
+
+class UnfitStemError(CxrelayError):
+    """The accelerator cannot run one of the stem's layers."""
+
+    def __init__(self, number: int, reason: str) -> None:
+        super().__init__(f"The accelerator cannot run layer {number} of this stem: {reason}.")
+
+
+@dataclass(frozen=True)
+class Convolution:
+    number: int  # from 1
+    input_shape: Shape
+    output_shape: Shape
+    weights: NDArray[np.int8]  # by output channel, row, column and input channel
+    scales: list[Scale]
+    stride: tuple[int, int]
+    padding: tuple[int, int]  # above and to the left
+    input_zero: int
+    output_zero: int
+    limits: tuple[int, int]  # the activation function, as the lowest and highest byte
+
+    @property
+    def macs(self) -> int:
+        return self.output_shape[0] * self.output_shape[1] * self.weights.size
+
+
+def read_stem(tflite: bytes) -> list[Convolution]:
+    """Raises `CxrelayError` unless the model is one chain of int8 convolutions."""
+    if tflite[4:8] != b"TFL3":
+        raise CxrelayError("The stem is not a .tflite model.")
+    try:
+        return _read_chain(schema.ModelT.InitFromPackedBuf(tflite, 0))
+    except (struct.error, AttributeError, IndexError, TypeError, ValueError) as error:
+        raise CxrelayError(f"The stem's .tflite is damaged: {error}") from error
+
+
+def fixed_point(scale: float) -> tuple[int, int, int]:
+    """`scale` as a multiplier over 2**31, a left shift and a right shift."""
+    fraction, exponent = math.frexp(scale)
+    multiplier = math.floor(fraction * 2**31 + 0.5)
+    if multiplier == 2**31:
+        multiplier, exponent = 2**30, exponent + 1
+    if exponent < -31:
+        return 0, 0, 0
+    return multiplier, max(exponent, 0), max(-exponent, 0)
+
+
+def _read_chain(model: Any) -> list[Convolution]:
+    graph = model.subgraphs[0]
+    if not graph.operators or len(graph.inputs) != 1 or len(graph.outputs) != 1:
+        raise CxrelayError("A stem needs one input, one output and at least one layer.")
+    layers = []
+    previous = graph.inputs[0]
+    for number, operator in enumerate(graph.operators, 1):
+        code = model.operatorCodes[operator.opcodeIndex]
+        builtin = max(code.builtinCode, code.deprecatedBuiltinCode)
+        if builtin != schema.BuiltinOperator.CONV_2D:
+            name = _name_of(schema.BuiltinOperator, builtin)
+            raise UnfitStemError(number, f"it is {name}, and only CONV_2D is supported")
+        if operator.inputs[0] != previous:
+            raise UnfitStemError(number, "its input is not the output of the layer before")
+        layers.append(_read_convolution(model, operator, number))
+        previous = operator.outputs[0]
+    if previous != graph.outputs[0]:
+        raise UnfitStemError(len(layers), "it is the last, but its output is not the model's")
+    return layers
+
+
+def _read_convolution(model: Any, operator: Any, number: int) -> Convolution:
+    tensors, options = model.subgraphs[0].tensors, operator.builtinOptions
+    source, kernel, target = (tensors[i] for i in (*operator.inputs[:2], operator.outputs[0]))
+    if reason := _objection(source, kernel, target, options):
+        raise UnfitStemError(number, reason)
+
+    def constant(tensor: Any, dtype: str) -> NDArray[Any]:
+        data = model.buffers[tensor.buffer].data
+        if data is None:
+            raise UnfitStemError(number, "its weights and biases must be stored in the model")
+        return np.frombuffer(bytes(data), dtype).reshape(tensor.shape)
+
+    weights = constant(kernel, "i1")
+    has_bias = len(operator.inputs) > 2 and operator.inputs[2] >= 0
+    biases = constant(tensors[operator.inputs[2]], "<i4") if has_bias else np.zeros(len(weights))
+
+    # LiteRT widens each float32 scale to a double before it combines them.
+    source_scale, target_scale = (float(t.quantization.scale[0]) for t in (source, target))
+    scales = [
+        Scale(int(bias), *fixed_point(source_scale * float(scale) / target_scale))
+        for bias, scale in zip(
+            biases, np.broadcast_to(kernel.quantization.scale, len(weights)), strict=True
+        )
+    ]
+
+    height, width, channels = (int(size) for size in source.shape[1:])
+    same = options.padding == schema.Padding.SAME
+    rows, above = _slide(height, weights.shape[1], options.strideH, same)
+    columns, left = _slide(width, weights.shape[2], options.strideW, same)
+    if rows < 1 or columns < 1:
+        raise UnfitStemError(number, "its kernel is larger than its input")
+
+    zero = int(target.quantization.zeroPoint[0])
+    low, high = ACTIVATION_LIMITS[options.fusedActivationFunction]
+    return Convolution(
+        number=number,
+        input_shape=(height, width, channels),
+        output_shape=(rows, columns, len(weights)),
+        weights=weights,
+        scales=scales,
+        stride=(options.strideH, options.strideW),
+        padding=(above, left),
+        input_zero=int(source.quantization.zeroPoint[0]),
+        output_zero=zero,
+        limits=(_quantise(low, target_scale, zero), _quantise(high, target_scale, zero)),
+    )
+
+
+def _objection(source: Any, kernel: Any, target: Any, options: Any) -> str | None:
+    for role, tensor in [("input", source), ("kernel", kernel), ("output", target)]:
+        if tensor.type != schema.TensorType.INT8:
+            return f"its {role} is {_name_of(schema.TensorType, tensor.type)}, and must be INT8"
+    if source.shape[0] != 1:
+        return f"its batch is {source.shape[0]} and the limit is 1"
+    if kernel.shape[3] != source.shape[3]:
+        return "grouped convolutions are not supported"
+    if (options.dilationHFactor, options.dilationWFactor) != (1, 1):
+        return "dilated convolutions are not supported"
+    if min(options.strideH, options.strideW) < 1:
+        return "its strides must be at least 1"
+    if np.any(kernel.quantization.zeroPoint):
+        return "its weights must have a zero point of 0"
+    if options.fusedActivationFunction not in ACTIVATION_LIMITS:
+        name = _name_of(schema.ActivationFunctionType, options.fusedActivationFunction)
+        return f"the activation {name} is not supported"
+    return None
+
+
+def _slide(size: int, kernel: int, stride: int, same: bool) -> tuple[int, int]:
+    """The windows along one axis, and the padding before the first. An odd cell goes after."""
+    windows = -(-(size if same else size - kernel + 1) // stride)
+    return windows, max(0, (windows - 1) * stride + kernel - size) // 2
+
+
+def _quantise(value: float, scale: float, zero: int) -> int:
+    """In float32 with ties away from zero, as LiteRT finds an activation's limits."""
+    steps = min(abs(float(np.float32(value) / np.float32(scale))), 256)
+    return min(max(zero + int(math.copysign(math.floor(steps + 0.5), value)), -128), 127)
+
+
+def _name_of(enumeration: type, value: int) -> str:
+    return next((name for name, code in vars(enumeration).items() if code == value), str(value))
