@@ -145,7 +145,7 @@ class _Plan:
         fetch = np.arange(len(by_pair))
         turn = fetch + fetch // lanes  # as `rtl.scanner` turns the deal
         dealt = by_pair[fetch, (np.arange(lanes)[:, None] + turn) % pairs]
-        return dealt.reshape(lanes, -1, channels)
+        return np.reshape(dealt, (lanes, -1, channels))
 
     def scales(self) -> list[Scale]:
         """Whole beats for each group. A padding channel always gives the zero point."""
@@ -177,8 +177,9 @@ def _check_fit(plan: _Plan, layer: Layer, weight_rows: int, scales: list[Scale])
             reason = f"it needs {needed:,} {what} and the limit is {limit:,}"
             raise UnfitStemError(convolution.number, reason)
     try:
-        for record in (layer, *convolution.scales):
-            pack(record)
+        pack(layer)
+        for scale in convolution.scales:
+            pack(scale)
     except OverflowError as error:
         raise UnfitStemError(convolution.number, f"its {error}") from error
 

@@ -38,7 +38,7 @@ class SimulatedCore:
             raise CxrelayError(
                 f"Cannot load the accelerator's model: {error}. Delete {path} to rebuild it."
             ) from error
-        core, buffer = ctypes.c_void_p, [ctypes.c_char_p, ctypes.c_size_t]
+        core, buffer = ctypes.c_void_p, (ctypes.c_char_p, ctypes.c_size_t)
         library.core_open.restype = core
         library.core_close.argtypes = [core]
         library.core_exchange.argtypes = [core, *buffer, *buffer, ctypes.c_uint64]

@@ -1,7 +1,49 @@
 // The clock loop around the CXXRTL model of the core. `cosim.py` calls it through ctypes.
 
+#include <cxxrtl/cxxrtl.h>
+
 #include <cstddef>
 #include <cstdint>
+#include <vector>
+
+// CXXRTL's own registers and memories look for changes, to learn when a design has settled. This
+// design settles in one pass, and the looking would take most of the time. The model finds these
+// plainer ones first, as they are in its namespace.
+namespace cxxrtl_design {
+
+template <size_t Bits>
+struct wire : cxxrtl::wire<Bits> {
+    template <class Observer>
+    CXXRTL_ALWAYS_INLINE bool commit(Observer &) {
+        this->curr = this->next;
+        return false;
+    }
+};
+
+// For one write port that writes whole rows, which is all that the design has.
+template <size_t Bits>
+struct memory {
+    using Row = cxxrtl::value<Bits>;
+    std::vector<Row> rows;
+    Row written, discarded, *target = &discarded;
+
+    explicit memory(size_t depth) : rows(depth) {}
+
+    CXXRTL_ALWAYS_INLINE const Row &operator[](size_t index) const { return rows[index]; }
+
+    CXXRTL_ALWAYS_INLINE void update(size_t index, const Row &row, const Row &enable, int) {
+        target = enable.data[0] ? &rows[index] : &discarded;
+        written = row;
+    }
+
+    template <class Observer>
+    CXXRTL_ALWAYS_INLINE bool commit(Observer &) {
+        *target = written;
+        return false;
+    }
+};
+
+}  // namespace cxxrtl_design
 
 #include "model.cpp"
 

@@ -30,7 +30,7 @@ YOSYS_SCRIPT = f"""
     opt_clean -purge
     write_cxxrtl -g0 model.cpp
 """
-COMPILER_FLAGS = ["-std=c++17", "-O1", "-g0", "-w", "-DNDEBUG", "-shared", "-fPIC"]
+COMPILER_FLAGS = ["-std=c++17", "-O2", "-g0", "-w", "-DCXXRTL_NDEBUG", "-shared", "-fPIC"]
 
 
 def build(size: Geometry, library: str, compiler: list[str]) -> int:

@@ -1,6 +1,6 @@
 """The bytes on the accelerator's streams. The design and the driver both read these layouts.
 
-A command is a `Header` and then `count` records. A record's fields are packed from its least
+A command is a `Header` and then its records. A record's fields are packed from its least
 significant bit up, and it travels least significant byte first.
 """
 
@@ -39,7 +39,7 @@ class Header(NamedTuple):
     opcode: Byte
     unit: Byte  # the lane or requantiser whose memory is written
     address: Address  # of the first row or word
-    count: Address  # of records to follow, or of words to read
+    records: Address  # to follow, or words to read
 
 
 class Scale(NamedTuple):
@@ -95,7 +95,7 @@ Record = Header | Scale | Layer | Counters
 
 
 @cache
-def layout(kind: type[Record]) -> dict[str, Bits]:
+def layout(kind: type) -> dict[str, Bits]:
     hints = get_type_hints(kind, include_extras=True)
     return {name: hint.__metadata__[0] for name, hint in hints.items()}
 

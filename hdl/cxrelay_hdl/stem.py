@@ -54,7 +54,14 @@ def read_stem(tflite: bytes) -> list[Convolution]:
         raise CxrelayError("The stem is not a .tflite model.")
     try:
         return _read_chain(schema.ModelT.InitFromPackedBuf(tflite, 0))
-    except (struct.error, AttributeError, IndexError, TypeError, ValueError) as error:
+    except (
+        struct.error,
+        AttributeError,
+        IndexError,
+        TypeError,
+        ValueError,
+        ArithmeticError,
+    ) as error:
         raise CxrelayError(f"The stem's .tflite is damaged: {error}") from error
 
 

@@ -6,7 +6,7 @@ from cxrelay_hdl.geometry import Geometry
 from cxrelay_hdl.rtl.wiring import bit
 
 SMALL = Geometry(
-    lanes=2, channels=8, requantisers=3, feature_bytes=8192, weight_rows=1024, scale_rows=64
+    lanes=2, channels=8, requantisers=3, feature_bytes=8192, weight_rows=8192, scale_rows=64
 )
 
 
@@ -30,3 +30,30 @@ def simulate(design, clk, script):
         raise StopSimulation
 
     Simulation(design, drive()).run(quiet=1)
+
+
+def put(bundle, **values):
+    for name, value in values.items():
+        getattr(bundle, name).next = int(value)
+
+
+def get(bundle, *names):
+    return tuple(int(getattr(bundle, name)) for name in names)
+
+
+def idle(cycles):
+    yield from range(cycles)
+
+
+def start_layer(start, layer, **fields):
+    """Sets a layer's fields, lets them settle, and pulses `start`."""
+    put(layer, **fields)
+    yield from idle(3)
+    start.next = True
+    yield
+    start.next = False
+
+
+def as_number(values):
+    """Bytes as one word, the first in its least significant bits."""
+    return int.from_bytes(bytes(int(value) % 256 for value in values), "little")

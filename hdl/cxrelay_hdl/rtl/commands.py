@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from myhdl import always, always_comb, always_seq, block, concat, enum, instances, Signal
+from myhdl import Signal, always, always_comb, always_seq, block, concat, enum, instances
 
 from cxrelay_hdl.geometry import Geometry, index_bits
 from cxrelay_hdl.protocol import Header, Layer, Opcode, Scale, size_of
@@ -94,7 +94,7 @@ def commands(
         split(layer_bits, 0, list(vars(layer).values())),
     ]
 
-    state, in_command, records_left = Signal(State.CHOOSE), bit(), like(header.count)
+    state, in_command, records_left = Signal(State.CHOOSE), bit(), like(header.records)
     bytes_left = unsigned(index_bits(longest + 1))
     answer, outgoing = like(host.word), like(host.word)
     launch, read, word_read, more = bit(), bit(), bit(), bit()
@@ -143,7 +143,7 @@ def commands(
                 host.opcode.next = header.opcode
                 host.unit.next = header.unit
                 host.address.next = header.address
-                records_left.next = header.count
+                records_left.next = header.records
                 state.next = State.CHOOSE
             elif host.opcode == RUN_LAYER:
                 launch.next = True

@@ -6,8 +6,8 @@ from myhdl import always, block
 
 from cxrelay_hdl.geometry import Geometry
 from cxrelay_hdl.protocol import Scale
-from cxrelay_hdl.rtl.ram import RAM_LATENCY, ram
 from cxrelay_hdl.rtl.loops import ramp
+from cxrelay_hdl.rtl.ram import RAM_LATENCY, ram
 from cxrelay_hdl.rtl.requantiser import REQUANTISE_LATENCY, requantiser
 from cxrelay_hdl.rtl.wiring import (
     Bundle,
