@@ -1,0 +1,96 @@
+"""DICOM's pixel pipeline: stored values, modality LUT, VOI, then one inversion."""
+
+import logging
+import warnings
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+import pydicom
+from numpy.typing import NDArray
+from PIL import Image
+from pydicom import Dataset, uid
+from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut, pixel_array
+
+from cxrelay import dicom_jpeg
+from cxrelay.errors import RefusedError
+from cxrelay.film import Film, check_size, grey_levels
+
+# Radiographs, and what scanners and converters call their copies of one.
+FILM_MODALITIES = {"CR", "DX", "RG", "RF", "SC", "OT", "XC", ""}
+MAX_CLIPPED = 0.8  # a window that leaves more of the film pure black or white has missed it
+
+# pydicom reports each header flaw that it reads past, and quotes values that may identify someone.
+warnings.filterwarnings("ignore", module="pydicom")
+logging.getLogger("pydicom").setLevel(logging.CRITICAL)
+dicom_jpeg.register()
+
+
+def decode_dicom(content: bytes) -> Film:
+    # A file with no preamble opens with a tag of group 2 or group 8, little-endian.
+    if content[128:132] != b"DICM" and content[:2] not in (b"\x02\x00", b"\x08\x00"):
+        raise RefusedError("The file is not a PNG, JPEG, TIFF or DICOM image.")
+    syntax = "an unknown transfer syntax"
+    try:
+        dataset = pydicom.dcmread(BytesIO(content), force=True)
+        if not dataset.file_meta.get("TransferSyntaxUID"):
+            implicit, _ = dataset.original_encoding
+            dataset.file_meta.TransferSyntaxUID = (
+                uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+            )
+        syntax = dataset.file_meta.TransferSyntaxUID.name
+        return Film(_presented(dataset), str(dataset.get("PatientID") or "").strip())
+    except RefusedError:
+        raise
+    except Exception as error:  # pydicom and its decoders raise many types on a damaged file
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise RefusedError(
+            f"The DICOM file, in {syntax}, is damaged or cannot be decoded: {cause}."
+        ) from error
+
+
+def _presented(dataset: Dataset) -> NDArray[np.float32]:
+    if not dataset.get("PixelData"):
+        raise RefusedError("The DICOM file holds no image, or is cut short.")
+    if (modality := str(dataset.get("Modality") or "").upper()) not in FILM_MODALITIES:
+        raise RefusedError(f"The DICOM image's modality is {modality}; only X-rays are assessed.")
+    check_size(dataset.Columns, dataset.Rows, int(dataset.get("NumberOfFrames") or 1))
+
+    stored = pixel_array(dataset)
+    if dataset.PhotometricInterpretation == "PALETTE COLOR":
+        stored = apply_color_lut(stored, dataset)
+    if stored.ndim == 3:
+        colour = stored if stored.dtype == np.uint8 else stored * (255 / max(1, stored.max()))
+        return grey_levels(Image.fromarray(colour.astype(np.uint8)))
+
+    # Transform each grey level once, not each of the millions of pixels.
+    low, high = int(stored.min()), int(stored.max())
+    if high - low >= 2**16:
+        return _shown(stored, stored[::8, ::8], dataset)
+    levels = _shown(np.arange(low, high + 1), stored[::8, ::8], dataset)
+    # Rolled so that a stored value, even a negative one, is its own index.
+    return np.roll(np.resize(levels, 2**16), low).take(stored, mode="wrap")
+
+
+def _shown(levels: NDArray[Any], sample: NDArray[Any], dataset: Dataset) -> NDArray[np.float32]:
+    shown = apply_modality_lut(levels, dataset)
+    if _voi_suits(apply_modality_lut(sample.astype(np.int64), dataset), dataset):
+        shown = apply_voi_lut(shown, dataset)
+    inverted = (
+        dataset.PhotometricInterpretation == "MONOCHROME1"
+        or dataset.get("PresentationLUTShape") == "INVERSE"
+    )
+    # Count up from black, so that a film and its inverted twin have the same pixels.
+    return np.asarray(shown.max() - shown if inverted else shown - shown.min(), np.float32)
+
+
+def _voi_suits(sample: NDArray[Any], dataset: Dataset) -> bool:
+    """Whether the first VOI LUT, or else the first window, is valid and shows this film."""
+    try:
+        shown = apply_voi_lut(sample, dataset)
+    except (ValueError, TypeError, NotImplementedError):
+        return False
+    # Margins are pure black or white under any window, so they do not count against it.
+    inner = shown[(sample > sample.min()) & (sample < sample.max())]
+    clipped = (inner == shown.min()) | (inner == shown.max())
+    return bool(clipped.sum() <= MAX_CLIPPED * clipped.size)

@@ -1,0 +1,51 @@
+"""Finding films in folders, and writing files that survive a power cut."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+
+from cxrelay.errors import CxrelayError
+
+CLUTTER_NAMES = {"thumbs.db", "desktop.ini", "dicomdir"}
+PARTIAL_SUFFIXES = (".part", ".partial", ".filepart", ".crdownload", ".tmp")
+
+
+def is_clutter(name: str) -> bool:
+    plain = name.lower()
+    return plain in CLUTTER_NAMES or plain.startswith(".") or plain.endswith(PARTIAL_SUFFIXES)
+
+
+def walk_files(folder: Path) -> Iterator[Path]:
+    """Every file below `folder`, in name order, but hidden ones and what copying leaves behind."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(names):
+            if not is_clutter(name) and (path := Path(parent, name)).is_file():
+                yield path
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    """Readers see the old file or the whole new one, and it is on disk once this returns."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def make_folder(folder: Path, *, private: bool = False) -> None:
+    try:
+        folder.mkdir(0o700 if private else 0o777, parents=True, exist_ok=True)
+    except OSError as error:
+        raise CxrelayError(f"The folder {folder} cannot be made: {error.strerror}.") from error

@@ -1,0 +1,145 @@
+"""From a film to the stem's input: find the lungs, crop to them, and even out the contrast.
+
+Training and serving both come through here.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from pydantic import BaseModel, ConfigDict
+
+from cxrelay.errors import RefusedError
+from cxrelay.film import Film
+from cxrelay.litert import Model
+
+WORKING_SIDE = 768  # enough for the clinician's picture; larger films are averaged down first
+FLAT = 0.04  # a border line that varies by less than this share of the film's range is margin
+MIN_LUNG_SHARE = 0.01
+# A pair of lungs is at least this wide for its height, and this high for its width. A box that
+# is not has lost a lung, or both bases, to a white-out.
+MIN_WIDTH, MIN_HEIGHT = 0.75, 0.55
+
+
+class Preprocessing(BaseModel):
+    """The numbers that a bundle fixes. `version` stands for the steps in this file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    version: int = 1
+    finder_side: int = 96
+    side: int = 224
+    margin: float = 0.13
+    percentiles: tuple[float, float] = (1, 99)
+
+
+class Box(NamedTuple):
+    """A rectangle, in fractions of its image's width and height."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+    def within(self, outer: "Box") -> "Box":
+        """This box of `outer`'s content, in the terms that `outer` is given in."""
+        origin, span = np.array(outer[:2]), np.subtract(outer[2:], outer[:2])
+        return Box(*(origin + np.reshape(self, (2, 2)) * span).ravel().tolist())
+
+
+WHOLE = Box(0, 0, 1, 1)
+
+
+@dataclass(frozen=True)
+class Thumbnail:
+    """The film without its margins, small: what the gate and the lung finder look at."""
+
+    pixels: NDArray[np.uint8]
+    box: Box  # where it lies on the film
+    film: Image.Image  # the film at working size
+
+
+@dataclass(frozen=True)
+class Frame:
+    pixels: NDArray[np.uint8]
+    box: Box  # where the frame lies on the film
+    film: Image.Image  # the film at working size
+    lungs: NDArray[np.float32]  # how surely each point of the frame is lung, on a coarse grid
+
+    @property
+    def tensor(self) -> NDArray[np.int8]:
+        return to_tensor(self.pixels)
+
+
+def to_tensor(pixels: NDArray[np.uint8]) -> NDArray[np.int8]:
+    """The stem takes grey levels with a zero point of -128."""
+    return (pixels ^ 0x80).view(np.int8)[..., None]
+
+
+def make_thumbnail(film: Film, settings: Preprocessing) -> Thumbnail:
+    image = Image.fromarray(film.pixels).reduce(max(1, min(film.pixels.shape) // WORKING_SIDE))
+    box = content_box(np.asarray(image))
+    return Thumbnail(stretch(crop(image, box, (settings.finder_side,) * 2), settings), box, image)
+
+
+def frame_lungs(thumbnail: Thumbnail, finder: Model, settings: Preprocessing) -> Frame:
+    lungs = finder(thumbnail.pixels / 255)[..., 0]
+    around_lungs = frame_box(lungs, settings.margin)
+    box = around_lungs.within(thumbnail.box)
+    return Frame(
+        pixels=stretch(crop(thumbnail.film, box, (settings.side,) * 2), settings),
+        box=box,
+        film=thumbnail.film,
+        lungs=crop(Image.fromarray(lungs), around_lungs, lungs.shape),
+    )
+
+
+def content_box(pixels: NDArray[np.float32]) -> Box:
+    """The film without its plain margins, of any shade."""
+    height, width = pixels.shape
+    left, top, right, bottom = 0, 0, width, height
+    for _ in range(3):  # a white page can hold a black mount that holds a collimator's border
+        inner = pixels[top:bottom, left:right]
+        low, high = np.percentile(inner[::4, ::4], (0.5, 99.5))
+        rows = np.flatnonzero(np.ptp(inner, axis=1) > FLAT * (high - low))
+        columns = np.flatnonzero(np.ptp(inner, axis=0) > FLAT * (high - low))
+        if high == low or min(len(rows), len(columns)) < 16:
+            raise RefusedError("The image is blank.")
+        top, bottom = top + int(rows[0]), top + int(rows[-1]) + 1
+        left, right = left + int(columns[0]), left + int(columns[-1]) + 1
+        if (bottom - top, right - left) == inner.shape:
+            break
+    return Box(left / width, top / height, right / width, bottom / height)
+
+
+def frame_box(lungs: NDArray[np.float32], margin: float) -> Box:
+    """The box around the finder's mask, widened where it looks to have missed a white lung."""
+    # Soft edges move the box smoothly, so two copies of a film get nearly the same frame.
+    weight = np.clip((lungs - 0.3) / 0.4, 0, 1)
+    if weight.mean() < MIN_LUNG_SHARE:
+        raise RefusedError("No lungs were found: this does not look like a frontal chest X-ray.")
+    (left, right), (top, bottom) = _extent(weight.sum(axis=0)), _extent(weight.sum(axis=1))
+    if right - left < MIN_WIDTH * (bottom - top):
+        left, right = min(left, 1 - right), max(right, 1 - left)
+    bottom = max(bottom, top + MIN_HEIGHT * (right - left))
+    across, down = margin * (right - left), margin * (bottom - top)
+    return Box(*np.clip([left - across, top - down, right + across, bottom + down], 0, 1).tolist())
+
+
+def _extent(profile: NDArray[np.float32]) -> tuple[float, float]:
+    mass = np.cumulative_sum(profile, include_initial=True) / profile.sum()
+    start, end = np.interp((0.005, 0.995), mass, np.linspace(0, 1, len(mass)))
+    return float(start), float(end)
+
+
+def crop(image: Image.Image, box: Box, size: tuple[int, int]) -> NDArray[Any]:
+    left, top, right, bottom = np.clip(box, 0, 1) * (image.size * 2)
+    return np.asarray(image.resize(size, Image.Resampling.BICUBIC, (left, top, right, bottom)))
+
+
+def stretch(pixels: NDArray[Any], settings: Preprocessing) -> NDArray[np.uint8]:
+    low, high = np.percentile(pixels, settings.percentiles)
+    scaled = (pixels - np.float32(low)) * np.float32(255 / max(high - low, 1e-12))
+    return np.asarray(np.clip(scaled, 0, 255).round(), np.uint8)

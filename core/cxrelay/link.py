@@ -1,0 +1,141 @@
+"""The MQTT 3.1.1 connection that every service uses. It reconnects by itself.
+
+Nothing here promises delivery, as no broker does: the sender repeats a message until its reply
+comes. So sessions are clean, and a message that finds the inbox full is dropped.
+"""
+
+import contextlib
+import logging
+import queue
+import random
+import socket
+import ssl
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+from paho.mqtt.client import Client, MQTTMessage, MQTTv311
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.reasoncodes import ReasonCode
+
+from cxrelay.errors import CxrelayError
+from cxrelay.messages import MAX_MESSAGE_BYTES
+from cxrelay.settings import BrokerSettings
+
+log = logging.getLogger(__name__)
+
+QOS = 1
+KEEPALIVE_S = 60
+INBOX_SIZE = 2_000
+
+
+class Message(NamedTuple):
+    topic: str
+    payload: bytes
+
+
+class Link:
+    def __init__(self, broker: BrokerSettings, client_id: str, topics: Sequence[str]) -> None:
+        self.ready = threading.Event()  # connected and subscribed
+        self.connections = 0
+        self._topics = topics
+        self._inbox: queue.Queue[Message | None] = queue.Queue(INBOX_SIZE)
+        self._complained = False
+        self._host = broker.host
+        self._port = broker.port or (8883 if broker.uses_tls else 1883)
+
+        client = self._client = Client(CallbackAPIVersion.VERSION2, client_id, protocol=MQTTv311)
+        if broker.uses_tls:
+            client.tls_set_context(_tls_context(broker))
+        if broker.username:
+            password = broker.password.get_secret_value() if broker.password else None
+            client.username_pw_set(broker.username, password)
+        # Devices that lost one broker together do not all come back in the same second.
+        client.reconnect_delay_set(1, random.randint(8, 16))
+        client.on_connect = self._on_connect
+        client.on_connect_fail = self._on_connect_fail
+        client.on_subscribe = self._on_subscribe
+        client.on_disconnect = self._on_disconnect
+        client.on_socket_open = self._on_socket_open
+        client.on_message = self._on_message
+
+    def __enter__(self) -> Self:
+        self._client.connect_async(self._host, self._port, KEEPALIVE_S)
+        self._client.loop_start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._complained = True
+        self._client.disconnect()
+        self._client.loop_stop()
+
+    def publish(self, topic: str, payload: bytes) -> None:
+        """Only while connected: paho would queue without limit, in memory."""
+        if self.ready.is_set():
+            self._client.publish(topic, payload, QOS)
+
+    def receive(self, timeout: float) -> Message | None:
+        with contextlib.suppress(queue.Empty):
+            return self._inbox.get(timeout=timeout)
+        return None
+
+    def wake(self) -> None:
+        """Make a waiting `receive` return now."""
+        self._deliver(None)
+
+    # The rest runs on paho's thread, which a slow or failing callback would cut off.
+
+    def _on_socket_open(self, _client: Client, _: Any, connection: Any) -> None:
+        # Or each small packet waits some 40 ms for the acknowledgement of the one before.
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def _on_connect(self, client: Client, _: Any, _flags: Any, code: ReasonCode, _p: Any) -> None:
+        if code.is_failure:
+            self._complain(f"turned the connection away: {code}")
+        else:
+            client.subscribe([(topic, QOS) for topic in self._topics])
+
+    def _on_connect_fail(self, _client: Client, _: Any) -> None:
+        # paho calls this while it handles the error, and passes it no other way.
+        self._complain(f"cannot be reached: {sys.exception()}")
+
+    def _on_subscribe(self, _c: Client, _: Any, _id: int, codes: list[ReasonCode], _p: Any) -> None:
+        if any(code.is_failure for code in codes):
+            self._complain(f"does not allow a subscription to {', '.join(self._topics)}")
+            return
+        if self._complained:
+            log.info("Connected to the broker at %s:%d.", self._host, self._port)
+        self._complained = False
+        self.connections += 1
+        self.ready.set()
+        self.wake()
+
+    def _on_disconnect(self, *_: Any) -> None:
+        self.ready.clear()
+        self._complain("closed the connection")
+
+    def _on_message(self, _client: Client, _: Any, message: MQTTMessage) -> None:
+        # One byte past the limit is enough to refuse a message.
+        self._deliver(Message(message.topic, bytes(message.payload[: MAX_MESSAGE_BYTES + 1])))
+
+    def _deliver(self, message: Message | None) -> None:
+        with contextlib.suppress(queue.Full):
+            self._inbox.put_nowait(message)
+
+    def _complain(self, fault: str) -> None:
+        if not self._complained:
+            log.warning("The broker at %s:%d %s. Still trying.", self._host, self._port, fault)
+        self._complained = True
+
+
+def _tls_context(broker: BrokerSettings) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=broker.ca_file)
+        if broker.certificate:
+            context.load_cert_chain(broker.certificate, broker.key)
+    except OSError as error:
+        raise CxrelayError(
+            f"broker.ca_file, broker.certificate or broker.key cannot be loaded: {error}."
+        ) from error
+    return context

@@ -1,0 +1,61 @@
+"""What cxrelay says about one film, in the same words on every screen and in every file."""
+
+import json
+from collections.abc import Sequence
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+NUMBER_WORDS = {2: "two", 3: "three", 4: "four", 5: "five"}
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    case: str | None
+    status: Literal["ok", "refused"]
+    reason: str | None = None
+    headline: str
+    label: str | None = None
+    probabilities: dict[str, float] | None = None
+    abnormality: float | None = None
+    flagged: tuple[str, ...] = ()
+    needs_review: bool = False
+    provisional: bool = False
+    payload_bytes: int | None = None
+    features_sha256: str | None = None
+    bundle: str | None = None
+
+    @classmethod
+    def refusal(cls, reason: str, case: str | None = None) -> Self:
+        return cls(case=case, status="refused", reason=reason, headline=headline(None))
+
+    @property
+    def needs_clinician(self) -> bool:
+        return bool(self.flagged) or self.needs_review
+
+    def json_for(self, file: str) -> str:
+        """The result with its file's name, which only the device knows."""
+        return json.dumps({"file": file, **self.model_dump()})
+
+
+def headline(
+    suspected: Sequence[str] | None, findings: Sequence[str] = (), needs_review: bool = False
+) -> str:
+    """`suspected` is None for a film that was not assessed. A film is never called healthy."""
+    if suspected is None:
+        return "Not assessed"
+    if suspected:
+        text = f"{' or '.join(suspected)} suspected"
+    elif needs_review:
+        text = "abnormal film: needs review"
+    elif len(findings) == 1:
+        text = f"{findings[0]} not suspected"
+    else:
+        text = f"none of the {NUMBER_WORDS.get(len(findings), len(findings))} suspected"
+    return text[0].upper() + text[1:]
+
+
+def short_code(case: str) -> str:
+    """For people to read out. Two cases can share one, so nothing is looked up by it."""
+    return f"{case[:4]}-{case[4:8]}".upper()

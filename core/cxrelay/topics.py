@@ -1,0 +1,49 @@
+"""MQTT topics: `cxrelay/v1/<site>/<device>/<kind>`."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Self
+from urllib.parse import unquote
+
+ROOT = "cxrelay/v1"
+MAX_NAME_BYTES = 60  # two names fit AWS IoT Core's 128 bytes for a client id
+_ESCAPES = str.maketrans({special: f"%{ord(special):02X}" for special in "%/+#"})
+
+
+class Kind(StrEnum):
+    FEATURES = "features"
+    PICTURE = "picture"
+    REPLY = "reply"
+
+    @property
+    def from_any_device(self) -> str:
+        return f"{ROOT}/+/+/{self}"
+
+
+def check_name(name: str) -> str:
+    if not name.isprintable() or not 0 < len(name.translate(_ESCAPES).encode()) <= MAX_NAME_BYTES:
+        raise ValueError(f"a site's or device's name is 1 to {MAX_NAME_BYTES} bytes of plain text")
+    return name
+
+
+@dataclass(frozen=True)
+class Address:
+    """One device at one site. Whatever their names hold, each is one level of a topic."""
+
+    site: str
+    device: str
+
+    def __str__(self) -> str:
+        return f"{self.site.translate(_ESCAPES)}/{self.device.translate(_ESCAPES)}"
+
+    def topic(self, kind: Kind) -> str:
+        return f"{ROOT}/{self}/{kind}"
+
+    @classmethod
+    def parse(cls, topic: str) -> tuple[Self, Kind]:
+        *_, site, device, kind = topic.split("/")
+        address = cls(check_name(unquote(site)), check_name(unquote(device)))
+        # Otherwise two spellings of a name would let one device speak as another.
+        if address.topic(Kind(kind)) != topic:
+            raise ValueError("the names in the topic are not escaped as cxrelay escapes them")
+        return address, Kind(kind)
