@@ -1,0 +1,51 @@
+"""The model card that training writes: what only the run itself can know."""
+
+from collections import Counter
+
+from cxrelay.bundle import Bundle
+from cxrelay_training.backbones import BACKBONES
+from cxrelay_training.dataset import Example
+
+CARD = """\
+# Model card: bundle {id}
+
+These weights are for research use. They are not a medical device.
+
+## Members
+
+Accuracy is that of the int8 models on the `val` films. The stacker and the thresholds were fitted
+on those films, so the stacker's figure is optimistic.
+
+{members}
+
+## Data
+
+Films in the `train` and `val` splits. Add each source's credit and terms before sharing the bundle.
+
+{data}
+"""
+
+
+def model_card(bundle: Bundle, examples: list[Example], accuracy: dict[str, float]) -> str:
+    members = [
+        [name, BACKBONES[name].repository if name in BACKBONES else "", f"{share:.1%}"]
+        for name, share in accuracy.items()
+    ]
+    labels = list(bundle.manifest.labels)
+    counts = Counter((example.source, example.label) for example in examples)
+    data = [
+        [source or "(not named)", *(str(counts[source, label]) for label in labels)]
+        for source in sorted({source for source, _ in counts})
+    ]
+    return CARD.format(
+        id=bundle.id,
+        members=_table(["model", "pretrained weights", "accuracy"], members),
+        data=_table(["source", *labels], data),
+    )
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(
+        "| " + " | ".join(c.replace("|", r"\|") for c in line) + " |" for line in lines
+    )

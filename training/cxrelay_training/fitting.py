@@ -1,0 +1,80 @@
+"""The one training loop: it shows progress, and carries on from its checkpoint after a kill."""
+
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+Tensor = Any  # the Keras backend's own type
+Batch = tuple[NDArray[Any], ...]
+Terms = dict[str, Tensor]
+
+BATCH_SIZE = 32
+SAVE_EVERY_S = 30
+
+
+class Objective(keras.Model):
+    """Trains `parts` on the "loss" among a batch's terms. The other terms are only shown."""
+
+    def __init__(self, parts: Sequence[keras.Layer], terms: Callable[..., Terms]) -> None:
+        super().__init__(dtype="float32")
+        self.parts = list(parts)
+        self._terms = terms
+        self.built = True
+
+    def call(self, batch: Sequence[Tensor]) -> Terms:
+        return self._terms(*batch)
+
+    def compute_loss(self, x: Any, y: Any, y_pred: Terms, *_: Any, **__: Any) -> Tensor:
+        return y_pred["loss"]
+
+    def compute_metrics(self, x: Any, y: Any, y_pred: Terms, *_: Any, **__: Any) -> Terms:
+        return y_pred
+
+
+def fit(
+    objective: Objective,
+    draw: Callable[[Generator], Batch],
+    *,
+    steps: int,
+    rate: float,
+    checkpoint: Path,
+) -> None:
+    """AdamW on a one-cycle schedule. A finished checkpoint is just loaded."""
+    warm_up = max(1, steps // 8)
+    schedule = keras.optimizers.schedules.CosineDecay(
+        rate / 25, max(1, steps - warm_up), alpha=0.002, warmup_target=rate, warmup_steps=warm_up
+    )
+    optimizer = keras.optimizers.AdamW(schedule, weight_decay=0.02)
+    optimizer.exclude_from_weight_decay(var_names=["beta", "gamma", "bias", "prior"])
+    objective.compile(optimizer)
+    optimizer.build(objective.trainable_variables)
+
+    saved, draft = (checkpoint.with_suffix(end) for end in (".weights.h5", ".draft.weights.h5"))
+    if saved.exists():
+        objective.load_weights(saved)
+    done, saved_at = int(optimizer.iterations.numpy()), time.monotonic()
+    shown: dict[str, float] = {}
+    with progress(checkpoint.name, steps, done) as bar:
+        for step in range(done, steps):
+            # Seeded by the step, so a resumed run draws the batches that it would have drawn.
+            batch = draw(np.random.default_rng([zlib.crc32(checkpoint.name.encode()), step]))
+            for name, value in objective.train_on_batch(batch, return_dict=True).items():
+                shown[name] = 0.98 * shown.get(name, value) + 0.02 * value
+            bar.set_postfix(shown, refresh=False)
+            bar.update()
+            if step == steps - 1 or time.monotonic() - saved_at > SAVE_EVERY_S:
+                objective.save_weights(draft)
+                draft.replace(saved)
+                saved_at = time.monotonic()
+
+
+def progress(title: str, total: int, done: int = 0, *, keep: bool = True) -> tqdm:
+    return tqdm(desc=title, total=total, initial=done, mininterval=2, leave=keep)
