@@ -1,0 +1,79 @@
+"""Sends what is in the outbox, again and again, until the cloud's reply takes it out."""
+
+import logging
+import random
+import time
+from collections.abc import Callable
+from threading import Event
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from cxrelay.link import Link
+from cxrelay.messages import Reply
+from cxrelay.result import Result, short_code
+from cxrelay.services import POLL_S
+from cxrelay.topics import Address, Kind
+from cxrelay_edge.outbox import Lane, Outbox
+
+log = logging.getLogger(__name__)
+
+# Unanswered messages on the link at once. Eight studies fill 20 kbit/s for under four seconds.
+WINDOW = {Lane.STUDY: 8, Lane.PICTURE: 2, Lane.HELD: 8}
+FIRST_WAIT_S, LONGEST_WAIT_S = 6.0, 60.0
+
+
+class Attempt(NamedTuple):
+    wait: float
+    again_at: float  # on the monotonic clock, which a wrong date does not move
+
+
+class Courier:
+    def __init__(
+        self, outbox: Outbox, link: Link, address: Address, on_answer: Callable[[], None]
+    ) -> None:
+        self._outbox = outbox
+        self._link = link
+        self._address = address
+        self._on_answer = on_answer
+        self._attempts: dict[int, Attempt] = {}
+        self._connection = 0
+
+    def run(self, stop: Event) -> None:
+        while not stop.is_set():
+            if self._link.ready.is_set():
+                self._send_due()
+            if message := self._link.receive(POLL_S):
+                self._take_reply(message.payload)
+
+    def _send_due(self) -> None:
+        if self._connection != self._link.connections:  # replies to the old one are lost
+            self._connection, self._attempts = self._link.connections, {}
+        now, attempts = time.monotonic(), {}
+        for position, waiting in enumerate(self._outbox.waiting(max(WINDOW.values()))):
+            if position == WINDOW[waiting.lane]:
+                break
+            attempt = self._attempts.get(waiting.id)
+            if attempt is None or attempt.again_at <= now:
+                kind = Kind.PICTURE if waiting.lane is Lane.PICTURE else Kind.FEATURES
+                self._link.publish(self._address.topic(kind), waiting.payload)
+                wait = min(2 * attempt.wait, LONGEST_WAIT_S) if attempt else FIRST_WAIT_S
+                attempt = Attempt(wait, now + wait * random.uniform(1, 1.5))
+            attempts[waiting.id] = attempt
+        self._attempts = attempts
+
+    def _take_reply(self, payload: bytes) -> None:
+        try:
+            reply = Reply.model_validate_json(payload)
+        except ValidationError:
+            log.warning("Ignoring a malformed reply.")
+            return
+        if reply.to == "picture":
+            self._outbox.settle_picture(reply.case, reply.piece)
+        elif reply.status == "held":
+            log.warning("Case %s is held. %s", short_code(reply.case), reply.reason)
+            self._outbox.hold(reply.case)
+        else:
+            refusal = Result.refusal(f"The cloud refused the study. {reply.reason}", reply.case)
+            self._outbox.answer(reply.case, reply.result or refusal)
+            self._on_answer()

@@ -1,0 +1,45 @@
+"""The device's half of a diagnosis: a film in, about a kilobyte out."""
+
+import hmac
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from cxrelay.bundle import GATE, LUNG_FINDER, STEM, Bundle
+from cxrelay.film import Film
+from cxrelay.framing import Frame, frame_lungs, make_thumbnail
+from cxrelay.gate import check_view
+from cxrelay.litert import Model
+from cxrelay.messages import Features
+from cxrelay_edge.backends import Stem, open_stem
+
+
+@dataclass(frozen=True)
+class Encoder:
+    bundle: Bundle
+    gate: Model
+    finder: Model
+    stem: Stem
+
+    def frame(self, film: Film) -> Frame:
+        settings = self.bundle.manifest.preprocessing
+        thumbnail = make_thumbnail(film, settings)
+        check_view(thumbnail, self.gate)
+        return frame_lungs(thumbnail, self.finder, settings)
+
+    def encode(self, case: str, frame: Frame) -> Features:
+        coded = self.bundle.codec.encode(self.stem(frame.tensor))
+        return Features(case, self.bundle.stem_id, frame.box, coded)
+
+
+@contextmanager
+def open_encoder(bundle: Bundle, backend: str) -> Iterator[Encoder]:
+    with open_stem(backend, bundle.read(STEM)) as stem:
+        yield Encoder(bundle, Model(bundle.read(GATE)), Model(bundle.read(LUNG_FINDER)), stem)
+
+
+def case_key(film: Film, secret: bytes) -> str:
+    """The same for a film sent twice, and no way to its patient without the device's secret."""
+    digest = hmac.new(secret, repr((film.patient_id, film.pixels.shape)).encode(), "sha256")
+    digest.update(film.pixels.ravel().data)
+    return digest.hexdigest()[:32]

@@ -1,0 +1,53 @@
+"""The watched folder. It is polled, as a network share sends no events, and it is never written."""
+
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from cxrelay.files import walk_files
+
+
+class Arrival(NamedTuple):
+    name: str  # the path below the folder
+    signature: str
+    since: float  # when it last changed, on the monotonic clock
+
+    @property
+    def quiet_for(self) -> float:
+        return time.monotonic() - self.since
+
+
+class WatchedFolder:
+    def __init__(self, root: Path, *, results: Path, state: Path, taken: dict[str, str]) -> None:
+        self.root = root.resolve()
+        self.taken = taken  # names and signatures of the files that need no more work
+        self._results = results.resolve()
+        self._state = state.resolve()
+        self._arrivals: dict[str, Arrival] = {}
+
+    def arrivals(self) -> list[Arrival]:
+        """The files that are new or have changed, the longest waiting first."""
+        arrivals = {}
+        for path in walk_files(self.root):
+            name = str(path.relative_to(self.root))
+            signature = self.signature(name)
+            if signature and signature != self.taken.get(name) and not self._is_ours(path):
+                seen = self._arrivals.get(name)
+                unchanged = seen and seen.signature == signature
+                arrivals[name] = (
+                    seen if seen and unchanged else Arrival(name, signature, time.monotonic())
+                )
+        self._arrivals = arrivals
+        return sorted(arrivals.values(), key=lambda arrival: arrival.since)
+
+    def signature(self, name: str) -> str | None:
+        """Changes whenever the file does, even under a copy that keeps its size and date."""
+        try:
+            status = (self.root / name).stat()
+        except OSError:
+            return None
+        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+    def _is_ours(self, path: Path) -> bool:
+        is_result = path.suffix == ".json" and path.is_relative_to(self._results)
+        return is_result or path.is_relative_to(self._state)
