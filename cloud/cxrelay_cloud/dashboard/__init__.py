@@ -1,0 +1,1 @@
+"""What clinicians see. It shows only what the cloud has stored."""

@@ -1,0 +1,6 @@
+"""Alembic runs this with the connection that `store.py` hands it."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"])
+context.run_migrations()

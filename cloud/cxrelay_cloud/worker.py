@@ -1,0 +1,84 @@
+"""Answers every message from every device. It stores first, so a reply is a receipt."""
+
+import logging
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Event
+from typing import Literal
+
+from cxrelay.bundle import Bundle
+from cxrelay.errors import RefusedError
+from cxrelay.link import Link, Message
+from cxrelay.messages import Features, PicturePiece, Reply, named_case
+from cxrelay.services import POLL_S
+from cxrelay.settings import Settings
+from cxrelay.topics import Address, Kind
+from cxrelay_cloud.ensemble import Ensemble
+from cxrelay_cloud.store import Store
+
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(self, ensemble: Ensemble, store: Store, link: Link) -> None:
+        self.link = link
+        self._ensemble = ensemble
+        self._store = store
+
+    def run(self, stop: Event) -> None:
+        while not stop.is_set():
+            if message := self.link.receive(POLL_S):
+                try:
+                    self._answer(message)
+                except Exception:  # a full disk, say: with no reply, the device sends it again
+                    log.exception("A message on %r was not handled.", message.topic)
+
+    def _answer(self, message: Message) -> None:
+        try:
+            # Who sent a message is read from its topic, which the broker can police.
+            address, kind = Address.parse(message.topic)
+        except ValueError as error:
+            self._count_malformed(message, f"{error}.")
+            return
+        to: Literal["features", "picture"] = "picture" if kind is Kind.PICTURE else "features"
+        handle = self._take_piece if kind is Kind.PICTURE else self._take_features
+        try:
+            reply = handle(address, message.payload)
+        except RefusedError as refusal:
+            self._count_malformed(message, str(refusal))
+            if not (case := named_case(message.payload)):
+                return
+            reply = Reply(case=case, to=to, status="refused", reason=str(refusal))
+        self.link.publish(address.topic(Kind.REPLY), reply.pack())
+
+    def _take_features(self, address: Address, payload: bytes) -> Reply:
+        features = Features.unpack(payload)
+        case = features.case
+        if stored := self._store.find(address, case):
+            diagnosis = stored.diagnosis
+        elif features.stem == self._ensemble.bundle.stem_id:
+            diagnosis = self._store.add(address, case, payload, self._ensemble.diagnose(features))
+        else:
+            reason = f"The worker's bundle lacks the device's stem, {features.stem.hex()}."
+            return Reply(case=case, to="features", status="held", reason=reason)
+        return Reply(case=case, to="features", status="diagnosed", result=diagnosis.result)
+
+    def _take_piece(self, address: Address, payload: bytes) -> Reply:
+        piece = PicturePiece.unpack(payload)
+        if not (stored := self._store.find(address, piece.case)):
+            raise RefusedError("The picture belongs to no stored case.")
+        self._store.add_piece(stored.id, piece)
+        return Reply(case=piece.case, to="picture", status="stored", piece=piece.number)
+
+    def _count_malformed(self, message: Message, reason: str) -> None:
+        log.warning("Malformed message on %r: %s", message.topic, reason)
+        self._store.count_malformed()
+
+
+@contextmanager
+def open_worker(settings: Settings, store: Store) -> Iterator[Worker]:
+    ensemble = Ensemble(Bundle(settings.bundle))
+    topics = [Kind.FEATURES.from_any_device, Kind.PICTURE.from_any_device]
+    with Link(settings.broker, f"worker-{secrets.token_hex(6)}", topics) as link:
+        yield Worker(ensemble, store, link)
