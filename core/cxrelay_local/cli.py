@@ -1,0 +1,95 @@
+"""`cxrelay up`, `demo` and `diagnose`. Each imports its own parts, so `diagnose` starts fast."""
+
+import logging
+import tempfile
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+import click
+
+from cxrelay.bundle import Bundle
+from cxrelay.errors import CxrelayError
+from cxrelay.services import run_services
+from cxrelay.settings import Settings, setting_option
+from cxrelay_local.diagnose import describe, diagnose_files, files_in
+
+EXISTING = click.Path(exists=True, readable=False, path_type=Path)
+
+
+@click.command()
+@setting_option("state")
+@setting_option("watch")
+@setting_option("results")
+@setting_option("port")
+@setting_option("backend")
+@setting_option("bundle")
+def up(**options: Any) -> None:
+    """Run a broker, a worker, the dashboard and one device on this machine, on loopback."""
+    from cxrelay_local.relay import open_relay
+
+    settings = Settings.model_construct(**options)
+    with open_relay(settings) as relay:
+        click.echo(f"Dashboard: {relay.url}")
+        click.echo(f"Broker: {relay.broker}")
+        click.echo(
+            f"Put films in {settings.watch}; results go to {settings.results}. Ctrl-C stops."
+        )
+        run_services(*relay.services)
+
+
+@click.command()
+@click.argument("paths", nargs=-1, type=EXISTING)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    help="The dashboard's port; 0 takes a free one.",
+)
+@setting_option("backend")
+@setting_option("bundle")
+@click.option("--once", is_flag=True, help="Stop after the results, and serve no longer.")
+def demo(paths: tuple[Path, ...], once: bool, **options: Any) -> None:
+    """Run `up` in a temporary folder, fed with the films in PATHS or with a sample."""
+    from cxrelay_local.demo import SAMPLE_NOTE, feed, print_results, sample_film
+    from cxrelay_local.relay import open_relay
+
+    films = _films_in(paths or (sample_film(),))
+    with tempfile.TemporaryDirectory(prefix="cxrelay-demo-") as home:
+        options |= {name: Path(home, name) for name in ("state", "watch", "results")}
+        settings = Settings.model_construct(**options)
+        with open_relay(settings) as relay:
+            results = feed(films, settings)
+            click.echo(f"Diagnosing through {settings.backend} and the broker at {relay.broker}.")
+
+            def narrate(stop: Event) -> None:
+                intake_log = logging.getLogger("cxrelay_edge.intake")
+                intake_log.setLevel(logging.WARNING)  # or each result would show twice
+                print_results(results, stop)
+                intake_log.setLevel(logging.NOTSET)
+                if not paths:
+                    click.echo(SAMPLE_NOTE)
+                click.echo(f"Dashboard: {relay.url}")
+                if not once:
+                    click.echo(f"Put more films in {settings.watch}. Ctrl-C stops and removes it.")
+                    stop.wait()
+
+            run_services(narrate, *relay.services)
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True, type=EXISTING)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+@setting_option("backend")
+@setting_option("bundle")
+def diagnose(paths: tuple[Path, ...], as_json: bool, backend: str, bundle: Path) -> None:
+    """Diagnose each file in PATHS, which may be folders, with no broker and nothing stored."""
+    films = _films_in(paths)
+    for film, result in zip(films, diagnose_files(films, Bundle(bundle), backend), strict=True):
+        click.echo(result.json_for(str(film)) if as_json else describe(str(film), result))
+
+
+def _films_in(paths: tuple[Path, ...]) -> list[Path]:
+    if films := files_in(paths):
+        return films
+    raise CxrelayError(f"There are no files in {', '.join(map(str, paths))}.")

@@ -1,0 +1,50 @@
+"""Feeding films to a running relay, and printing what comes back."""
+
+import shutil
+from importlib.resources import files
+from pathlib import Path
+from threading import Event
+
+import click
+
+from cxrelay.errors import CxrelayError
+from cxrelay.files import is_clutter
+from cxrelay.result import Result
+from cxrelay.services import POLL_S
+from cxrelay.settings import Settings
+from cxrelay_edge.intake import result_path
+from cxrelay_local.diagnose import describe
+
+SAMPLE_NOTE = (
+    "The sample is RG1, a real chest film from the pydicom-data package. It shows masses, which "
+    "are none of the model's four classes, so no label can be right. What matters is "
+    "whether it reaches a clinician."
+)
+
+
+def sample_film() -> Path:
+    return Path(str(files("data_store") / "data" / "RG1_UNCR.dcm"))
+
+
+def feed(films: list[Path], settings: Settings) -> dict[Path, Path]:
+    """Copy the films into the watched folder. Gives where each one's result will be."""
+    results = {}
+    for number, film in enumerate(films, 1):
+        name = film.name
+        # The watcher skips what looks like clutter, but a file that is asked for gets its answer.
+        if (settings.watch / name).exists() or is_clutter(name):
+            name = f"film-{number}"
+        try:
+            shutil.copyfile(film, settings.watch / name)
+        except OSError as error:
+            raise CxrelayError(f"{film} cannot be copied: {error.strerror}.") from error
+        results[film] = result_path(settings.results, name)
+    return results
+
+
+def print_results(results: dict[Path, Path], stop: Event) -> None:
+    for film, path in results.items():
+        while not path.exists():
+            if stop.wait(POLL_S):
+                return
+        click.echo(describe(film.name, Result.model_validate_json(path.read_bytes())))
