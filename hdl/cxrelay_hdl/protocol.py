@@ -5,8 +5,7 @@ significant bit up, and it travels least significant byte first.
 """
 
 from enum import IntEnum
-from functools import cache
-from typing import Annotated, NamedTuple, get_type_hints
+from typing import Annotated, NamedTuple
 
 
 class Bits(NamedTuple):
@@ -94,10 +93,8 @@ class Counters(NamedTuple):
 Record = Header | Scale | Layer | Counters
 
 
-@cache
-def layout(kind: type) -> dict[str, Bits]:
-    hints = get_type_hints(kind, include_extras=True)
-    return {name: hint.__metadata__[0] for name, hint in hints.items()}
+def layout(kind: type[Record]) -> dict[str, Bits]:
+    return {name: hint.__metadata__[0] for name, hint in kind.__annotations__.items()}
 
 
 def size_of(kind: type[Record]) -> int:

@@ -4,7 +4,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from myhdl import ToVerilogWarning
+from myhdl import ToVerilogWarning, toVerilog
 
 from cxrelay_hdl.geometry import Geometry
 from cxrelay_hdl.rtl.core import core, core_ports
@@ -13,16 +13,14 @@ MODULE = "cxrelay_core"
 
 
 def to_verilog(size: Geometry) -> str:
-    """The whole core as one module. The same design always gives the same text."""
+    """The whole core as one module. MyHDL numbers blocks as it makes them, so the text is
+    reproducible only from a process that has made none before."""
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         # Not every loop has a use for all of its outputs.
         warnings.filterwarnings("ignore", "Signal is driven but not read", ToVerilogWarning)
-        core(**core_ports(), size=size).convert(
-            hdl="Verilog",
-            name=MODULE,
-            path=folder,
-            testbench=False,
-            no_myhdl_header=True,
-            header=f"// The cxrelay accelerator, converted from MyHDL.\n// {size}\n",
-        )
+        # A block's own `convert` would elaborate the design a second time.
+        toVerilog.name, toVerilog.directory = MODULE, folder
+        toVerilog.no_testbench = toVerilog.no_myhdl_header = True
+        toVerilog.header = f"// The cxrelay accelerator, converted from MyHDL.\n// {size}\n"
+        toVerilog(core(**core_ports(), size=size))
         return Path(folder, f"{MODULE}.v").read_text()

@@ -6,7 +6,7 @@ from cxrelay_hdl.geometry import Geometry
 from cxrelay_hdl.rtl.wiring import bit
 
 SMALL = Geometry(
-    lanes=2, channels=8, requantisers=3, feature_bytes=8192, weight_rows=8192, scale_rows=64
+    lanes=2, channels=8, requantisers=3, feature_bytes=8192, weight_rows=4096, scale_rows=64
 )
 
 

@@ -40,17 +40,17 @@ def array(
 ) -> Logic:
     """scanner -> (feature memory) -> dealer -> lanes -> collector -> finisher -> writer
 
-    | port         | dir | meaning                                                |
-    |--------------|-----|--------------------------------------------------------|
-    | start        | in  | pulse: run `layer`                                     |
-    | layer        | in  | a `protocol.Layer`, steady until `done`                |
-    | weight_ports | in  | a write port for each lane                             |
-    | scale_ports  | in  | a write port for each requantiser                      |
-    | fetch        | out | see `scanner.fetch_wires`                              |
-    | fetched      | in  | the feature memory's answer to `fetch.address`         |
-    | output       | out | `write`, `row` and `data`: a word for feature memory   |
-    | done         | out | pulse, with the last such word                         |
-    | report       | out | a `protocol.Counters`                                  |
+    | port         | dir | meaning                                              |
+    |--------------|-----|------------------------------------------------------|
+    | start        | in  | pulse: run `layer`                                   |
+    | layer        | in  | a `protocol.Layer`, steady until `done`              |
+    | weight_ports | in  | a write port for each lane                           |
+    | scale_ports  | in  | a write port for each requantiser                    |
+    | fetch        | out | see `scanner.fetch_wires`                            |
+    | fetched      | in  | the feature memory's answer to `fetch.address`       |
+    | output       | out | `write`, `row` and `data`: a word for feature memory |
+    | done         | out | pulse, with the last such word                       |
+    | report       | out | a `protocol.Counters`                                |
     """
     pairs, statuses = pair_wires(size), [status_wires() for _ in range(size.lanes)]
     rooms = joined([status.room for status in statuses])

@@ -26,15 +26,15 @@ def collector(
     """A sweep runs down the chain, a lane a cycle. Where lanes share a window, one sweep adds up
     all their results. Where they work side by side, each lane's result gets a sweep of its own.
 
-    | port       | dir | meaning                                            |
-    |------------|-----|----------------------------------------------------|
-    | start      | in  | pulse: `layer` begins                              |
-    | layer      | in  | a `protocol.Layer`                                 |
-    | ready      | in  | each lane's `status.ready`                         |
-    | claim      | out | pulse: one result of every lane is spoken for      |
-    | gives      | out | a pulse for each lane, as a sweep passes it        |
-    | sums_valid | out | pulse: a sweep is at the end of the chain          |
-    | scale_row  | out | the first row of that group's scales               |
+    | port       | dir | meaning                                       |
+    |------------|-----|-----------------------------------------------|
+    | start      | in  | pulse: `layer` begins                         |
+    | layer      | in  | a `protocol.Layer`                            |
+    | ready      | in  | each lane's `status.ready`                    |
+    | claim      | out | pulse: one result of every lane is spoken for |
+    | gives      | out | a pulse for each lane, as a sweep passes it   |
+    | sums_valid | out | pulse: a sweep is at the end of the chain     |
+    | scale_row  | out | the first row of that group's scales          |
     """
     last_lane, all_lanes = size.lanes - 1, (1 << size.lanes) - 1
     rest_between_lanes, rest_between_windows = size.beats - 1, max(size.beats, CLAIM_CYCLES) - 1

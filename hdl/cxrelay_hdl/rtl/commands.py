@@ -34,12 +34,12 @@ State = enum("CHOOSE", "RECEIVE", "ACT", "ANSWER", "SEND", "ADVANCE")
 def host_wires(size: Geometry) -> Bundle:
     """The host's access to the memories.
 
-    | wire         | meaning                                                   |
-    |--------------|-----------------------------------------------------------|
-    | opcode, unit | of the current command                                    |
-    | address      | the row or word to write, or the feature word to read     |
-    | write        | pulse: store a record                                     |
-    | word, scale  | the record, seen as a word and as a `protocol.Scale`      |
+    | wire         | meaning                                               |
+    |--------------|-------------------------------------------------------|
+    | opcode, unit | of the current command                                |
+    | address      | the row or word to write, or the feature word to read |
+    | write        | pulse: store a record                                 |
+    | word, scale  | the record, seen as a word and as a `protocol.Scale`  |
     """
     header = fields_of(Header)
     return SimpleNamespace(
@@ -73,7 +73,7 @@ def commands(
     | request  | in  | a byte stream: `data`, `valid`, and `ready` going back |
     | reply    | out | the same                                               |
     | host     | out | see `host_wires`                                       |
-    | features | in  | the word at `host.address`, +READ_LATENCY          |
+    | features | in  | the word at `host.address`, +READ_LATENCY              |
     | layer    | out | the `protocol.Layer` last received                     |
     | start    | out | pulse: run it                                          |
     | running  | out | the array has the feature memory, not the host         |
@@ -192,12 +192,12 @@ def commands(
 def write_port(clk: Wire, host: Bundle, data: Wire, port: Bundle, opcode: int, unit: int) -> Logic:
     """Passes on, +1, the host's writes that are meant for one memory.
 
-    | port         | dir | meaning                                        |
-    |--------------|-----|------------------------------------------------|
-    | host         | in  | see `host_wires`                               |
-    | data         | in  | the view of the record that this memory holds  |
-    | port         | out | `write`, `row` and `data`                      |
-    | opcode, unit |     | the constants that select this memory          |
+    | port         | dir | meaning                                       |
+    |--------------|-----|-----------------------------------------------|
+    | host         | in  | see `host_wires`                              |
+    | data         | in  | the view of the record that this memory holds |
+    | port         | out | `write`, `row` and `data`                     |
+    | opcode, unit |     | the constants that select this memory         |
     """
 
     @always(clk.posedge)

@@ -38,11 +38,11 @@ def core(
     """A byte moves at a clock edge where `tvalid` and `tready` are both high. Either side may
     stall at any time. Every output comes straight from a register.
 
-    | port     | dir | meaning                                             |
-    |----------|-----|-----------------------------------------------------|
+    | port     | dir | meaning                                                |
+    |----------|-----|--------------------------------------------------------|
     | reset    | in  | abandons any command; the memories keep their contents |
-    | s_axis_* | in  | commands; see `protocol`                            |
-    | m_axis_* | out | their answers                                       |
+    | s_axis_* | in  | commands; see `protocol`                               |
+    | m_axis_* | out | their answers                                          |
     """
     request = SimpleNamespace(data=s_axis_tdata, valid=s_axis_tvalid, ready=s_axis_tready)
     reply = SimpleNamespace(data=m_axis_tdata, valid=m_axis_tvalid, ready=m_axis_tready)

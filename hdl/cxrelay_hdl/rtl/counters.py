@@ -9,11 +9,11 @@ from cxrelay_hdl.rtl.wiring import Logic, Wire, unsigned
 @block
 def counters(clk: Wire, start: Wire, busy: Wire, report: Wire) -> Logic:
     """
-    | port   | dir | meaning                                       |
-    |--------|-----|-----------------------------------------------|
-    | start  | in  | pulse: count from zero                        |
-    | busy   | in  | each lane's `status.busy`                     |
-    | report | out | a `protocol.Counters`, for the cycles so far  |
+    | port   | dir | meaning                                      |
+    |--------|-----|----------------------------------------------|
+    | start  | in  | pulse: count from zero                       |
+    | busy   | in  | each lane's `status.busy`                    |
+    | report | out | a `protocol.Counters`, for the cycles so far |
     """
     lanes, tally_bits = len(busy), index_bits(len(busy) + 1)
     busy_lanes, cycles, busy_lane_cycles = unsigned(tally_bits), unsigned(32), unsigned(32)

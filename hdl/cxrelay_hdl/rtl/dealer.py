@@ -14,13 +14,13 @@ DEAL_LATENCY = READ_LATENCY + 2
 def pair_wires(geometry: Geometry) -> list[Bundle]:
     """Two activations for each lane. The first three wires are common to all lanes.
 
-    | wire           | meaning                                                              |
-    |----------------|----------------------------------------------------------------------|
-    | valid          | there is a pair in this cycle                                        |
-    | last           | it is the last of its window                                         |
-    | weight_row     | the weights of `a`, a row for each group; those of `b` follow        |
+    | wire           | meaning                                                               |
+    |----------------|-----------------------------------------------------------------------|
+    | valid          | there is a pair in this cycle                                         |
+    | last           | it is the last of its window                                          |
+    | weight_row     | the weights of `a`, a row for each group; those of `b` follow         |
     | a, b           | the activations less their zero point; 0 in padding and when not kept |
-    | keep_a, keep_b | multiply this one                                                    |
+    | keep_a, keep_b | multiply this one                                                     |
     """
     valid, last, weight_row = bit(), bit(), unsigned(index_bits(geometry.weight_rows))
     return [
@@ -42,12 +42,12 @@ def dealer(
     clk: Wire, reset: Wire, layer: Bundle, fetch: Bundle, word: Wire, pairs: list[Bundle]
 ) -> Logic:
     """
-    | port  | dir | meaning                                            |
-    |-------|-----|----------------------------------------------------|
-    | layer | in  | a `protocol.Layer`                                 |
-    | fetch | in  | see `scanner.fetch_wires`                          |
-    | word  | in  | the feature memory's answer to it, +READ_LATENCY   |
-    | pairs | out | see `pair_wires`; +DEAL_LATENCY                    |
+    | port  | dir | meaning                                          |
+    |-------|-----|--------------------------------------------------|
+    | layer | in  | a `protocol.Layer`                               |
+    | fetch | in  | see `scanner.fetch_wires`                        |
+    | word  | in  | the feature memory's answer to it, +READ_LATENCY |
+    | pairs | out | see `pair_wires`; +DEAL_LATENCY                  |
     """
     due = SimpleNamespace(
         address=unsigned(index_bits(len(word) // 8)),

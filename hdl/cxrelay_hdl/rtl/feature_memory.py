@@ -15,12 +15,12 @@ def feature_memory(
 ) -> Logic:
     """One byte-wide bank for each byte of a word. Addresses wrap, so the memory is a ring.
 
-    | port                   | dir | meaning                                                |
-    |------------------------|-----|--------------------------------------------------------|
-    | write                  | in  | store `write_data` at word address `write_word`        |
-    | write_word, write_data | in  |                                                        |
-    | read_byte              | in  | a byte address                                         |
-    | read_data              | out | a word's worth of bytes from there on, +READ_LATENCY;  |
+    | port                   | dir | meaning                                                  |
+    |------------------------|-----|----------------------------------------------------------|
+    | write                  | in  | store `write_data` at word address `write_word`          |
+    | write_word, write_data | in  |                                                          |
+    | read_byte              | in  | a byte address                                           |
+    | read_data              | out | a word's worth of bytes from there on, +READ_LATENCY;    |
     |                        |     | byte `a` is at position `a % banks`, so not yet in order |
     """
     found = [unsigned(8) for _ in range(len(read_data) // 8)]

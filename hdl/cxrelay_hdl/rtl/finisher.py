@@ -38,15 +38,15 @@ def finisher(
 ) -> Logic:
     """Channel `beat * requantisers + unit` goes through requantiser `unit` on that beat.
 
-    | port       | dir | meaning                                                       |
-    |------------|-----|---------------------------------------------------------------|
-    | layer      | in  | a `protocol.Layer`                                            |
-    | loads      | in  | `write`, `row` and `data`: each unit's write port for scales  |
-    | sums_valid | in  | pulse, at most once in `beats` cycles                         |
-    | sums       | in  | one for each channel of a group                               |
-    | scale_row  | in  | the scales of the first beat; later beats' follow             |
-    | word_valid | out | pulse                                                         |
-    | word       | out | the group's bytes                                             |
+    | port       | dir | meaning                                                      |
+    |------------|-----|--------------------------------------------------------------|
+    | layer      | in  | a `protocol.Layer`                                           |
+    | loads      | in  | `write`, `row` and `data`: each unit's write port for scales |
+    | sums_valid | in  | pulse, at most once in `beats` cycles                        |
+    | sums       | in  | one for each channel of a group                              |
+    | scale_row  | in  | the scales of the first beat; later beats' follow            |
+    | word_valid | out | pulse                                                        |
+    | word       | out | the group's bytes                                            |
     """
     units = size.requantisers
     row = like(scale_row)

@@ -26,11 +26,11 @@ from cxrelay_hdl.rtl.wiring import (
 def status_wires() -> Bundle:
     """What a lane reports.
 
-    | wire  | meaning                                        |
-    |-------|------------------------------------------------|
-    | room  | the scanner may go on                          |
-    | busy  | the multipliers have work in this cycle        |
-    | ready | a result is waiting that has not been claimed  |
+    | wire  | meaning                                       |
+    |-------|-----------------------------------------------|
+    | room  | the scanner may go on                         |
+    | busy  | the multipliers have work in this cycle       |
+    | ready | a result is waiting that has not been claimed |
     """
     return SimpleNamespace(room=bit(), busy=bit(), ready=bit())
 
@@ -52,17 +52,17 @@ def lane(
 ) -> Logic:
     """Lanes keep their own pace between two queues: jobs before the multipliers, results after.
 
-    | port      | dir | meaning                                                       |
-    |-----------|-----|---------------------------------------------------------------|
-    | start     | in  | pulse: `layer` begins                                         |
-    | layer     | in  | a `protocol.Layer`                                            |
-    | load      | in  | `write`, `row` and `data`: the write port of the weights      |
-    | pair      | in  | see `dealer.pair_wires`                                       |
-    | claim     | in  | pulse: a result is spoken for; `status.ready` follows +2      |
-    | give      | in  | pulse: add the oldest result to the chain, and drop it        |
-    | chain_in  | in  | a total for each channel, from the lanes before this one      |
-    | chain_out | out | the same +1                                                   |
-    | status    | out | see `status_wires`                                            |
+    | port      | dir | meaning                                                  |
+    |-----------|-----|----------------------------------------------------------|
+    | start     | in  | pulse: `layer` begins                                    |
+    | layer     | in  | a `protocol.Layer`                                       |
+    | load      | in  | `write`, `row` and `data`: the write port of the weights |
+    | pair      | in  | see `dealer.pair_wires`                                  |
+    | claim     | in  | pulse: a result is spoken for; `status.ready` follows +2 |
+    | give      | in  | pulse: add the oldest result to the chain, and drop it   |
+    | chain_in  | in  | a total for each channel, from the lanes before this one |
+    | chain_out | out | the same +1                                              |
+    | status    | out | see `status_wires`                                       |
     """
     job_valid, job, job_done = bit(), job_wires(pair.weight_row), bit()
     result_room, operation = bit(), operation_wires(pair.weight_row)

@@ -14,15 +14,15 @@ RESULT_SLOTS = 16
 def control_wires() -> Bundle:
     """What a lane tells all its elements. The first five wires apply to the current product.
 
-    | wire       | meaning                                   |
-    |------------|-------------------------------------------|
-    | add        | add the product to a running sum          |
-    | group      | which one                                 |
-    | first      | that sum starts from zero                 |
-    | finish     | the new sum is a result; keep it          |
-    | write_slot | where                                     |
-    | give       | add a result to the chain                 |
-    | read_slot  | which one                                 |
+    | wire       | meaning                          |
+    |------------|----------------------------------|
+    | add        | add the product to a running sum |
+    | group      | which one                        |
+    | first      | that sum starts from zero        |
+    | finish     | the new sum is a result; keep it |
+    | write_slot | where                            |
+    | give       | add a result to the chain        |
+    | read_slot  | which one                        |
     """
     return SimpleNamespace(
         add=bit(),
@@ -47,12 +47,12 @@ def pe(
 ) -> Logic:
     """Serves one output channel of every group. The chain joins it to its peers in other lanes.
 
-    | port               | dir | meaning                                              |
-    |--------------------|-----|------------------------------------------------------|
-    | activation, weight | in  | their product is the current one, +1                 |
-    | control            | in  | see `control_wires`                                  |
-    | chain_in           | in  | the total of the lanes before this one               |
-    | chain_out          | out | the same +1, with a result added if `control.give`   |
+    | port               | dir | meaning                                            |
+    |--------------------|-----|----------------------------------------------------|
+    | activation, weight | in  | their product is the current one, +1               |
+    | control            | in  | see `control_wires`                                |
+    | chain_in           | in  | the total of the lanes before this one             |
+    | chain_out          | out | the same +1, with a result added if `control.give` |
     """
     running = [signed(sum_bits) for _ in range(MAX_GROUPS)]
     results = [signed(sum_bits) for _ in range(RESULT_SLOTS)]

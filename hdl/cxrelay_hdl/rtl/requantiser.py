@@ -16,12 +16,12 @@ def requantiser(clk: Wire, layer: Bundle, total: Wire, scale: Bundle, byte: Wire
         z = y / 2**right_shift                  to nearest, ties away from zero
         byte = clip(z + target_zero, lowest, highest)
 
-    | port  | dir | meaning                                                |
-    |-------|-----|--------------------------------------------------------|
-    | layer | in  | `target_zero`, `lowest` and `highest`; steady          |
-    | total | in  | a sum of products; a new one may come in every cycle   |
-    | scale | in  | its `protocol.Scale`, in the same cycle                |
-    | byte  | out | +REQUANTISE_LATENCY                                    |
+    | port  | dir | meaning                                              |
+    |-------|-----|------------------------------------------------------|
+    | layer | in  | `target_zero`, `lowest` and `highest`; steady        |
+    | total | in  | a sum of products; a new one may come in every cycle |
+    | scale | in  | its `protocol.Scale`, in the same cycle              |
+    | byte  | out | +REQUANTISE_LATENCY                                  |
     """
     biased, wrapped, x = signed(max(len(total), 32) + 1), unsigned(32), unsigned(32)
     left_shift, right_shift = like(scale.left_shift), like(scale.right_shift)

@@ -14,16 +14,16 @@ SCAN_LATENCY = 3
 def fetch_wires(geometry: Geometry) -> Bundle:
     """One fetch: `fetch_bytes` consecutive bytes of the input, at positions 0, 1, and so on.
 
-    | wire         | meaning                                                          |
-    |--------------|------------------------------------------------------------------|
-    | valid        | there is a fetch in this cycle                                   |
-    | last         | it is the last of its window                                     |
-    | address      | of the byte at position 0                                        |
-    | map_from     | the positions from this one ...                                  |
-    | map_to       | ... to just before this one are on the map; the rest are padding |
-    | wanted       | positions from here on lie beyond the window                     |
-    | turn         | lane `n` gets pair number `n + turn`                             |
-    | weight_row   | where the weights of each lane's pair begin                      |
+    | wire       | meaning                                                          |
+    |------------|------------------------------------------------------------------|
+    | valid      | there is a fetch in this cycle                                   |
+    | last       | it is the last of its window                                     |
+    | address    | of the byte at position 0                                        |
+    | map_from   | the positions from this one ...                                  |
+    | map_to     | ... to just before this one are on the map; the rest are padding |
+    | wanted     | positions from here on lie beyond the window                     |
+    | turn       | lane `n` gets pair number `n + turn`                             |
+    | weight_row | where the weights of each lane's pair begin                      |
     """
     position_bits = index_bits(geometry.fetch_bytes + 1)
     return SimpleNamespace(
@@ -44,12 +44,12 @@ def scanner(
 ) -> Logic:
     """A row of a window is one run of bytes, since maps are stored channel by channel in pixels.
 
-    | port  | dir | meaning                                                     |
-    |-------|-----|-------------------------------------------------------------|
-    | start | in  | pulse: scan `layer`                                         |
-    | layer | in  | a `protocol.Layer`, steady from two cycles before `start`   |
-    | room  | in  | the lanes can take another fetch, to be made +SCAN_LATENCY  |
-    | fetch | out | see `fetch_wires`                                           |
+    | port  | dir | meaning                                                    |
+    |-------|-----|------------------------------------------------------------|
+    | start | in  | pulse: scan `layer`                                        |
+    | layer | in  | a `protocol.Layer`, steady from two cycles before `start`  |
+    | room  | in  | the lanes can take another fetch, to be made +SCAN_LATENCY |
+    | fetch | out | see `fetch_wires`                                          |
     """
     span, turn_bits = size.fetch_bytes, len(fetch.turn)
     # Coordinates wrap, so one in the padding above or to the left has its top bit set.

@@ -9,7 +9,7 @@ from cxrelay_hdl.rtl.fifo import fifo
 from cxrelay_hdl.rtl.scanner import SCAN_LATENCY
 from cxrelay_hdl.rtl.wiring import Bundle, Logic, Wire, bit, like, signed, split, unsigned
 
-QUEUE_DEPTH = 64
+QUEUE_DEPTH = 32
 """A few windows' worth, so that a lane with little to do in one window can run ahead."""
 
 IN_FLIGHT = 2 + SCAN_LATENCY + DEAL_LATENCY + 2
@@ -46,14 +46,14 @@ def sieve(
     """Each job waits for the next before it is queued, so that it can be marked as the last of its
     window. Only a window with nothing to keep costs a job that multiplies by zero.
 
-    | port      | dir | meaning                              |
-    |-----------|-----|--------------------------------------|
-    | groups    | in  | weight rows for each activation      |
-    | pair      | in  | see `dealer.pair_wires`              |
-    | room      | out | the scanner may go on                |
-    | job_valid | out | `job` is the oldest job              |
-    | job       | out | see `job_wires`                      |
-    | job_done  | in  | drop it                              |
+    | port      | dir | meaning                         |
+    |-----------|-----|---------------------------------|
+    | groups    | in  | weight rows for each activation |
+    | pair      | in  | see `dealer.pair_wires`         |
+    | room      | out | the scanner may go on           |
+    | job_valid | out | `job` is the oldest job         |
+    | job       | out | see `job_wires`                 |
+    | job_done  | in  | drop it                         |
     """
     held, holding, replace = job_wires(job.weight_row), bit(), bit()
     push, entry = bit(), unsigned(sum(len(wire) for wire in vars(job).values()))

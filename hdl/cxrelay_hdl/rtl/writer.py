@@ -23,13 +23,13 @@ def writer(
     Side-by-side windows may run past the end of a row. Their words land where the next row will
     overwrite them, or just beyond the map, where the compiler leaves room.
 
-    | port      | dir | meaning                                     |
-    |-----------|-----|---------------------------------------------|
-    | start     | in  | pulse: `layer` begins                       |
-    | layer     | in  | a `protocol.Layer`                          |
-    | next_word | in  | pulse: there is a word to place             |
-    | address   | out | its word address, +1                        |
-    | done      | out | pulse, +1: that was the layer's last word   |
+    | port      | dir | meaning                                   |
+    |-----------|-----|-------------------------------------------|
+    | start     | in  | pulse: `layer` begins                     |
+    | layer     | in  | a `protocol.Layer`                        |
+    | next_word | in  | pulse: there is a word to place           |
+    | address   | out | its word address, +1                      |
+    | done      | out | pulse, +1: that was the layer's last word |
     """
     last_lane, lane_bits = size.lanes - 1, index_bits(size.lanes)
     last_turn, column_words = unsigned(lane_bits), unsigned(len(layer.groups) + lane_bits)
