@@ -1,12 +1,16 @@
 """The `cxrelay` command. Subcommands load on use, so each needs only its own extra."""
 
 import logging
+import os
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import click
 
 from cxrelay.errors import CxrelayError
+
+# Set before NumPy loads. Its matrices here are small, and idle BLAS threads spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 class Subcommand(NamedTuple):
@@ -33,6 +37,7 @@ class LazyGroup(click.Group):
         return list(SUBCOMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        ctx.invoked_subcommand = cmd_name
         return resolve_name(SUBCOMMANDS[cmd_name].target) if cmd_name in SUBCOMMANDS else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -6,14 +6,11 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 from numpy.typing import NDArray
 
-from cxrelay.litert import Model
+from cxrelay_edge.cpu_stem import CpuStem
+from cxrelay_hdl.cosim import open_cosim
 
 Stem = Callable[[NDArray[np.int8]], NDArray[np.int8]]
 
 
 def open_stem(backend: str, tflite: bytes) -> AbstractContextManager[Stem]:
-    if backend == "cpu":
-        return nullcontext(Model(tflite, exact=True))
-    from cxrelay_hdl.cosim import open_cosim  # `cpu` starts faster without it
-
-    return open_cosim(tflite)
+    return nullcontext(CpuStem(tflite)) if backend == "cpu" else open_cosim(tflite)
