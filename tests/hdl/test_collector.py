@@ -28,7 +28,7 @@ def test_sweeps_take_each_result_once_and_wait_for_the_slowest_lane(side_by_side
             history.append([int(give) for give in gives])
             assert (np.sum(history, axis=0) <= finished).all()
             if valid:
-                sweeps.append((np.diagonal(history[-size.lanes - 1 : -1]).tolist(), int(row)))
+                sweeps.append((np.diagonal(history[-size.lanes - 2 : -2]).tolist(), int(row)))
 
     design = collector(clk, reset, start, layer, ready, claim, gives, valid, row, size)
     simulate(design, clk, script())

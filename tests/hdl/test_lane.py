@@ -34,10 +34,11 @@ def test_sums_are_exact_and_take_one_cycle_for_each_non_zero_and_group(groups, c
                 a, b, at = waiting.pop(0)
                 put(pair, valid=1, last=at == taps - 2, weight_row=at * groups)
                 put(pair, a=a, b=b, keep_a=a != 0, keep_b=b != 0)
-            claim.next = give.next = giving = bool(status.ready) and cycle % collect_every == 0
+            gave = bool(give)
+            claim.next = give.next = bool(status.ready) and cycle % collect_every == 0
             yield
             busy.append(int(status.busy))
-            if giving:
+            if gave:
                 seen.extend(int(total) for total in sums)
 
     before = [1000] * SMALL.channels

@@ -86,6 +86,6 @@ def array(
         writer(clk, reset, start, layer, word_valid, output.row, done, size),
         register(clk, reset, word_valid, output.write),
         register(clk, None, word, output.data),
-        counters(clk, start, busy, report),
+        counters(clk, start, done, busy, report),
     ]
     return instances()

@@ -71,8 +71,8 @@ def collector(
         for index, give in enumerate(gives)
     ]
     alongside = [
-        delay(clk, reset, sweep, sums_valid, size.lanes + 1),
-        delay(clk, None, row, scale_row, size.lanes + 1),
+        delay(clk, reset, sweep, sums_valid, size.lanes + 2),
+        delay(clk, None, row, scale_row, size.lanes + 2),
     ]
     return instances()
 

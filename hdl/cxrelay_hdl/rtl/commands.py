@@ -28,7 +28,7 @@ READ_FEATURES = int(Opcode.READ_FEATURES)
 SETTLE_CYCLES = 3
 """For values that blocks derive from a new layer to be in their registers before `start`."""
 
-State = enum("CHOOSE", "RECEIVE", "ACT", "ANSWER", "SEND", "ADVANCE")
+State = enum("CHOOSE", "RECEIVE", "SHIFT", "ACT", "ANSWER", "SEND", "ADVANCE")
 
 
 def host_wires(size: Geometry) -> Bundle:
@@ -78,7 +78,7 @@ def commands(
     | start    | out | pulse: run it                                          |
     | running  | out | the array has the feature memory, not the host         |
     | done     | in  | pulse: the layer is finished                           |
-    | report   | in  | its `protocol.Counters`                                |
+    | report   | in  | its `protocol.Counters`, from +1                       |
     """
     header_bytes, scale_bytes, layer_bytes = size_of(Header), size_of(Scale), size_of(Layer)
     word_bytes = len(host.word) // 8
@@ -96,17 +96,19 @@ def commands(
 
     state, in_command, records_left = Signal(State.CHOOSE), bit(), like(header.records)
     bytes_left = unsigned(index_bits(longest + 1))
-    answer, outgoing = like(host.word), like(host.word)
-    launch, read, word_read, more = bit(), bit(), bit(), bit()
+    arrived, arrival = bit(), like(request.data)
+    answer, unsent, sent = like(host.word), like(host.word), unsigned(index_bits(word_bytes) + 1)
+    launch, ran, read, word_read, more = bit(), bit(), bit(), bit(), bit()
     timers = [
         delay(clk, reset, launch, start, SETTLE_CYCLES),
+        delay(clk, reset, done, ran, 1),
         delay(clk, reset, read, word_read, READ_LATENCY),
     ]
 
     @always_comb
     def look_ahead() -> None:
         more.next = records_left != 0
-        answer.next = report if running else features
+        unsent.next = answer >> (8 * sent)
 
     @always_seq(clk.posedge, reset)
     def control() -> None:
@@ -136,7 +138,10 @@ def commands(
                 bytes_left.next = bytes_left - 1
                 if bytes_left == 1:
                     request.ready.next = False
-                    state.next = State.ACT
+                    state.next = State.SHIFT
+
+        elif state == State.SHIFT:  # the last byte is on its way into `received`
+            state.next = State.ACT
 
         elif state == State.ACT:
             if not in_command:
@@ -154,17 +159,17 @@ def commands(
                 state.next = State.ADVANCE
 
         elif state == State.ANSWER:
-            if done or word_read:
+            sent.next = 0
+            if ran or word_read:
                 running.next = False
-                bytes_left.next = word_bytes
-                reply.valid.next = True
                 state.next = State.SEND
 
         elif state == State.SEND:
-            if reply.ready:
-                bytes_left.next = bytes_left - 1
-                if bytes_left == 1:
-                    reply.valid.next = False
+            if reply.ready or not reply.valid:
+                reply.data.next = unsent[8:]
+                reply.valid.next = sent != word_bytes
+                sent.next = sent + 1
+                if sent == word_bytes:
                     state.next = State.ADVANCE
 
         else:
@@ -174,16 +179,13 @@ def commands(
 
     @always(clk.posedge)
     def move() -> None:
-        if request.valid and request.ready:
-            received.next = concat(request.data, received[top:8])
+        arrived.next = request.valid and request.ready
+        arrival.next = request.data
+        if arrived:
+            received.next = concat(arrival, received[top:8])
         if launch:
             layer_bits.next = received[top:layer_low]
-        if done or word_read:
-            reply.data.next = answer[8:]
-            outgoing.next = answer >> 8
-        elif reply.valid and reply.ready:
-            reply.data.next = outgoing[8:]
-            outgoing.next = outgoing >> 8
+        answer.next = report if host.opcode == RUN_LAYER else features
 
     return instances()
 

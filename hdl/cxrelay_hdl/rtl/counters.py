@@ -7,13 +7,14 @@ from cxrelay_hdl.rtl.wiring import Logic, Wire, unsigned
 
 
 @block
-def counters(clk: Wire, start: Wire, busy: Wire, report: Wire) -> Logic:
+def counters(clk: Wire, start: Wire, done: Wire, busy: Wire, report: Wire) -> Logic:
     """
-    | port   | dir | meaning                                      |
-    |--------|-----|----------------------------------------------|
-    | start  | in  | pulse: count from zero                       |
-    | busy   | in  | each lane's `status.busy`                    |
-    | report | out | a `protocol.Counters`, for the cycles so far |
+    | port   | dir | meaning                                                 |
+    |--------|-----|---------------------------------------------------------|
+    | start  | in  | pulse: count from zero                                  |
+    | done   | in  | pulse: report the counts so far                         |
+    | busy   | in  | each lane's `status.busy`                               |
+    | report | out | a `protocol.Counters`, +1; steady until the next `done` |
     """
     lanes, tally_bits = len(busy), index_bits(len(busy) + 1)
     busy_lanes, cycles, busy_lane_cycles = unsigned(tally_bits), unsigned(32), unsigned(32)
@@ -30,6 +31,7 @@ def counters(clk: Wire, start: Wire, busy: Wire, report: Wire) -> Logic:
         else:
             cycles.next = cycles + 1
             busy_lane_cycles.next = busy_lane_cycles + busy_lanes
-        report.next = concat(busy_lane_cycles, cycles)
+        if done:
+            report.next = concat(busy_lane_cycles, cycles)
 
     return instances()

@@ -31,12 +31,13 @@ def fifo(
     """
     entries = [like(head) for _ in range(depth)]
     write_slot, read_slot = unsigned(index_bits(depth)), unsigned(index_bits(depth))
-    level, stocked, refill = unsigned(index_bits(depth) + 1), bit(), bit()
-    high_water = depth - margin - 1
+    level, stocked = like(write_slot), bit()
+    high_water = depth - margin - 2  # `room` lags by a cycle, and one slot always stays free
 
     @always_comb
-    def decide() -> None:
-        refill.next = stocked and (pop or not head_valid)
+    def compare() -> None:
+        level.next = write_slot - read_slot
+        stocked.next = write_slot != read_slot
 
     @always(clk.posedge)
     def move() -> None:
@@ -49,16 +50,10 @@ def fifo(
     def count() -> None:
         if push:
             write_slot.next = write_slot + 1
-        if refill:
-            read_slot.next = read_slot + 1
-        if push and not refill:
-            level.next = level + 1
-            stocked.next = True
-        elif refill and not push:
-            level.next = level - 1
-            stocked.next = level != 1
         if pop or not head_valid:
             head_valid.next = stocked
+            if stocked:
+                read_slot.next = read_slot + 1
         room.next = level < high_water
 
     return instances()

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from myhdl import always_seq, block, instances
 
 from cxrelay_hdl.geometry import Geometry, index_bits
-from cxrelay_hdl.rtl.pe import RESULT_SLOTS, control_wires, pe
+from cxrelay_hdl.rtl.pe import RESULT_SLOTS, control_wires, pe, pe_control
 from cxrelay_hdl.rtl.ram import RAM_LATENCY, ram
 from cxrelay_hdl.rtl.sequencer import operation_wires, sequencer
 from cxrelay_hdl.rtl.sieve import job_wires, sieve
@@ -52,17 +52,17 @@ def lane(
 ) -> Logic:
     """Lanes keep their own pace between two queues: jobs before the multipliers, results after.
 
-    | port      | dir | meaning                                                  |
-    |-----------|-----|----------------------------------------------------------|
-    | start     | in  | pulse: `layer` begins                                    |
-    | layer     | in  | a `protocol.Layer`                                       |
-    | load      | in  | `write`, `row` and `data`: the write port of the weights |
-    | pair      | in  | see `dealer.pair_wires`                                  |
-    | claim     | in  | pulse: a result is spoken for; `status.ready` follows +2 |
-    | give      | in  | pulse: add the oldest result to the chain, and drop it   |
-    | chain_in  | in  | a total for each channel, from the lanes before this one |
-    | chain_out | out | the same +1                                              |
-    | status    | out | see `status_wires`                                       |
+    | port      | dir | meaning                                                                   |
+    |-----------|-----|---------------------------------------------------------------------------|
+    | start     | in  | pulse: `layer` begins                                                     |
+    | layer     | in  | a `protocol.Layer`                                                        |
+    | load      | in  | `write`, `row` and `data`: the write port of the weights                  |
+    | pair      | in  | see `dealer.pair_wires`                                                   |
+    | claim     | in  | pulse: a result is spoken for; `status.ready` follows +2                  |
+    | give      | in  | pulse: add the oldest result to the chain, and drop it                    |
+    | chain_in  | in  | a total for each channel, from the lanes before this one, +1 after `give` |
+    | chain_out | out | the same +1                                                               |
+    | status    | out | see `status_wires`                                                        |
     """
     job_valid, job, job_done = bit(), job_wires(pair.weight_row), bit()
     result_room, operation = bit(), operation_wires(pair.weight_row)
@@ -75,19 +75,14 @@ def lane(
 
     fetched, word = like(load.data), like(load.data)
     activation, weights = like(operation.activation), [signed(8) for _ in chain_out]
-    control = control_wires()
-    control.give = give
+    control = control_wires(give)
     to_operands = RAM_LATENCY + 1  # the extra cycle crosses the chip, from block RAM to DSP
-    to_product = to_operands + 1
     pipeline = [
         ram(clk, load.write, load.row, load.data, operation.weight_row, fetched),
         register(clk, None, fetched, word),
         split(word, 0, weights),
         delay(clk, None, operation.activation, activation, to_operands),
-        delay(clk, reset, operation.valid, control.add, to_product),
-        delay(clk, reset, operation.finish, control.finish, to_product),
-        delay(clk, None, operation.group, control.group, to_product),
-        delay(clk, None, operation.first, control.first, to_product),
+        pe_control(clk, reset, operation, control, to_operands),
     ]
     elements = [
         pe(clk, activation, weight, control, before, after, size.lane_sum_bits)
@@ -99,10 +94,6 @@ def lane(
 
     @always_seq(clk.posedge, reset)
     def keep_books() -> None:
-        if control.finish:
-            control.write_slot.next = control.write_slot + 1
-        if give:
-            control.read_slot.next = control.read_slot + 1
         reserved.next = reserved + operation.finish - give
         unclaimed.next = unclaimed + control.finish - claim
         result_room.next = reserved < high_water

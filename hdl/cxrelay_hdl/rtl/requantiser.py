@@ -2,9 +2,10 @@
 
 from myhdl import always, always_comb, block, instances
 
+from cxrelay_hdl.rtl.dsp import dsp
 from cxrelay_hdl.rtl.wiring import Bundle, Logic, Wire, bit, delay, like, signed, unsigned
 
-REQUANTISE_LATENCY = 11
+REQUANTISE_LATENCY = 12
 
 
 @block
@@ -29,8 +30,8 @@ def requantiser(clk: Wire, layer: Bundle, total: Wire, scale: Bundle, byte: Wire
     alongside = [
         delay(clk, None, scale.left_shift, left_shift, 1),
         delay(clk, None, scale.multiplier, multiplier, 2),
-        delay(clk, None, scale.right_shift, right_shift, 7),
-        delay(clk, None, x_negative, negative, 4),
+        delay(clk, None, scale.right_shift, right_shift, 8),
+        delay(clk, None, x_negative, negative, 5),
     ]
 
     # The product is built from halves, each pair of which fits one 18x18 DSP.
@@ -47,25 +48,28 @@ def requantiser(clk: Wire, layer: Bundle, total: Wire, scale: Bundle, byte: Wire
         m_low.next = multiplier[16:]
 
     @always(clk.posedge)
-    def multiply() -> None:
+    def add_bias() -> None:
         biased.next = total + scale.bias  # +1
         x.next = wrapped << left_shift  # +2
-        high_high.next = x_high * m_high  # +3
-        high_low.next = x_high * m_low
-        low_high.next = x_low * m_high
-        low_low.next = x_low * m_low
+
+    products = [
+        dsp(clk, x_high, m_high, high_high),  # +4
+        dsp(clk, x_high, m_low, high_low),
+        dsp(clk, x_low, m_high, low_high),
+        dsp(clk, x_low, m_low, low_low),
+    ]
 
     cross, carry, middle = signed(34), unsigned(17), signed(35)
     upper, later_upper, y = signed(33), signed(33), signed(33)
 
     @always(clk.posedge)
     def round_product() -> None:
-        cross.next = high_low + low_high  # +4, in units of 2**16
+        cross.next = high_low + low_high  # +5, in units of 2**16
         carry.next = low_low[32:16] + (1 << 14)  # with the half that rounds
         upper.next = high_high << 1  # in units of 2**31
-        middle.next = cross + carry  # +5
+        middle.next = cross + carry  # +6
         later_upper.next = upper
-        y.next = later_upper + middle[35:15].signed()  # +6
+        y.next = later_upper + middle[35:15].signed()  # +7
 
     # z = (((2y - negative) >> right_shift) + 1) >> 1, which also holds for a shift of zero.
     nudged, halves, near, rounded = signed(34), signed(34), signed(11), signed(12)
@@ -73,14 +77,14 @@ def requantiser(clk: Wire, layer: Bundle, total: Wire, scale: Bundle, byte: Wire
 
     @always(clk.posedge)
     def round_quotient() -> None:
-        nudged.next = y + y - negative  # +7
-        halves.next = nudged >> right_shift  # +8
-        if halves[34:10] == 0 or halves[34:10] == 0xFFFFFF:  # +9
+        nudged.next = y + y - negative  # +8
+        halves.next = nudged >> right_shift  # +9
+        if halves[34:10] == 0 or halves[34:10] == 0xFFFFFF:  # +10
             near.next = halves[11:].signed()
         else:  # far out of range, whatever the zero point
             near.next = -1024 if halves[33] else 1023
         offset.next = layer.target_zero + layer.target_zero + 1
-        rounded.next = near + offset  # +10
+        rounded.next = near + offset  # +11
 
     unclipped = signed(11)
 
@@ -90,7 +94,7 @@ def requantiser(clk: Wire, layer: Bundle, total: Wire, scale: Bundle, byte: Wire
 
     @always(clk.posedge)
     def clip() -> None:
-        if unclipped < layer.lowest:  # +11
+        if unclipped < layer.lowest:  # +12
             byte.next = layer.lowest
         elif unclipped > layer.highest:
             byte.next = layer.highest

@@ -90,8 +90,7 @@ def sequencer(
     def describe() -> None:
         operation.group.next = group
         operation.first.next = first
-        if step:  # an idle lane's operands hold still, so its multipliers draw no power
-            operation.activation.next = job.b if on_b else job.a
-            operation.weight_row.next = job.weight_row + offset
+        operation.activation.next = job.b if on_b else job.a
+        operation.weight_row.next = job.weight_row + offset
 
     return instances()
