@@ -1,5 +1,6 @@
 """Converts the MyHDL design to Verilog."""
 
+import re
 import tempfile
 import warnings
 from pathlib import Path
@@ -10,6 +11,7 @@ from cxrelay_hdl.geometry import Geometry
 from cxrelay_hdl.rtl.core import core, core_ports
 
 MODULE = "cxrelay_core"
+RESET_BRANCH = re.compile(r"(?<=if \(reset == 1\) begin\n)(?: +\w+ <= .*;\n)+")
 
 
 def to_verilog(size: Geometry) -> str:
@@ -23,4 +25,6 @@ def to_verilog(size: Geometry) -> str:
         toVerilog.no_testbench = toVerilog.no_myhdl_header = True
         toVerilog.header = f"// The cxrelay accelerator, converted from MyHDL.\n// {size}\n"
         toVerilog(core(**core_ports(), size=size))
-        return Path(folder, f"{MODULE}.v").read_text()
+        text = Path(folder, f"{MODULE}.v").read_text()
+    # MyHDL lists the registers to reset in the order of a set, which differs from run to run.
+    return RESET_BRANCH.sub(lambda branch: "".join(sorted(branch[0].splitlines(True))), text)
