@@ -63,13 +63,15 @@ def _presented(dataset: Dataset) -> NDArray[np.float32]:
         colour = stored if stored.dtype == np.uint8 else stored * (255 / max(1, stored.max()))
         return grey_levels(Image.fromarray(colour.astype(np.uint8)))
 
-    # Transform each grey level once, not each of the millions of pixels.
-    low, high = int(stored.min()), int(stored.max())
-    if high - low >= 2**16:
-        return _shown(stored, stored[::8, ::8], dataset)
-    levels = _shown(np.arange(low, high + 1), stored[::8, ::8], dataset)
-    # Rolled so that a stored value, even a negative one, is its own index.
-    return np.roll(np.resize(levels, 2**16), low).take(stored, mode="wrap")
+    sample = stored[::8, ::8]
+    if stored.itemsize > 2:
+        return _shown(stored, sample, dataset)
+    # Transform each grey level once, not each of the millions of pixels. A negative level
+    # counts from the table's end.
+    levels = np.arange(int(stored.min()), int(stored.max()) + 1)
+    table = np.zeros(2**16, np.float32)
+    table[levels] = _shown(levels, sample, dataset)
+    return table[stored]
 
 
 def _shown(levels: NDArray[Any], sample: NDArray[Any], dataset: Dataset) -> NDArray[np.float32]:

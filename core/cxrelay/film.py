@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from cxrelay.errors import RefusedError
 
-# A 43 cm mammography-grade plate has 74 million pixels; chest detectors have under 20 million.
+# A 43 cm square detector at 0.1 mm has 18.5 million pixels; a phone's photograph up to 64 million.
 MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 512_000_000
 MIN_SIDE = 128
@@ -83,6 +83,9 @@ def _decode_picture(content: bytes) -> Film | None:
 
 
 def grey_levels(image: Image.Image) -> NDArray[np.float32]:
-    # Pillow's conversion to "L" clips deep images to white, so those keep their own range.
-    deep = image.mode.startswith(("I", "F"))
-    return np.asarray(image if deep else image.convert("L"), np.float32)
+    if not image.mode.startswith(("I", "F")):
+        return np.asarray(image.convert("L"), np.float32)
+    # Pillow's conversion clips a deep image to white, and it reads a deep TIFF as black-is-zero.
+    pixels = np.asarray(image, np.float32)
+    white_is_zero = image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0
+    return np.asarray(pixels.max() - pixels) if white_is_zero else pixels

@@ -12,7 +12,7 @@ from PIL import Image
 from pydantic import BaseModel, ConfigDict
 
 from cxrelay.errors import RefusedError
-from cxrelay.film import Film
+from cxrelay.film import MIN_SIDE, Film
 from cxrelay.litert import Model
 
 WORKING_SIDE = 768  # enough for the clinician's picture; larger films are averaged down first
@@ -58,14 +58,14 @@ class Thumbnail:
 
     pixels: NDArray[np.uint8]
     box: Box  # where it lies on the film
-    film: Image.Image  # the film at working size
+    detail: Image.Image  # the same part of the film, at working size
 
 
 @dataclass(frozen=True)
 class Frame:
     pixels: NDArray[np.uint8]
     box: Box  # where the frame lies on the film
-    film: Image.Image  # the film at working size
+    detail: Image.Image  # the same part of the film, at working size
     lungs: NDArray[np.float32]  # how surely each point of the frame is lung, on a coarse grid
 
     @property
@@ -81,18 +81,20 @@ def to_tensor(pixels: NDArray[np.uint8]) -> NDArray[np.int8]:
 def make_thumbnail(film: Film, settings: Preprocessing) -> Thumbnail:
     image = Image.fromarray(film.pixels).reduce(max(1, min(film.pixels.shape) // WORKING_SIDE))
     box = content_box(np.asarray(image))
-    return Thumbnail(stretch(crop(image, box, (settings.finder_side,) * 2), settings), box, image)
+    detail = _cut(image, box)
+    return Thumbnail(
+        stretch(crop(detail, WHOLE, (settings.finder_side,) * 2), settings), box, detail
+    )
 
 
 def frame_lungs(thumbnail: Thumbnail, finder: Model, settings: Preprocessing) -> Frame:
     lungs = finder(thumbnail.pixels / 255)[..., 0]
-    around_lungs = frame_box(lungs, settings.margin)
-    box = around_lungs.within(thumbnail.box)
+    box = frame_box(lungs, settings.margin)
     return Frame(
-        pixels=stretch(crop(thumbnail.film, box, (settings.side,) * 2), settings),
-        box=box,
-        film=thumbnail.film,
-        lungs=crop(Image.fromarray(lungs), around_lungs, lungs.shape),
+        pixels=stretch(crop(thumbnail.detail, box, (settings.side,) * 2), settings),
+        box=box.within(thumbnail.box),
+        detail=_cut(thumbnail.detail, box),
+        lungs=crop(Image.fromarray(lungs), box, lungs.shape),
     )
 
 
@@ -105,8 +107,8 @@ def content_box(pixels: NDArray[np.float32]) -> Box:
         low, high = np.percentile(inner[::4, ::4], (0.5, 99.5))
         rows = np.flatnonzero(np.ptp(inner, axis=1) > FLAT * (high - low))
         columns = np.flatnonzero(np.ptp(inner, axis=0) > FLAT * (high - low))
-        if high == low or min(len(rows), len(columns)) < 16:
-            raise RefusedError("The image is blank.")
+        if high == low or min(len(rows), len(columns)) < MIN_SIDE // 2:
+            raise RefusedError("The image is blank, or nearly so.")
         top, bottom = top + int(rows[0]), top + int(rows[-1]) + 1
         left, right = left + int(columns[0]), left + int(columns[-1]) + 1
         if (bottom - top, right - left) == inner.shape:
@@ -135,8 +137,16 @@ def _extent(profile: NDArray[np.float32]) -> tuple[float, float]:
 
 
 def crop(image: Image.Image, box: Box, size: tuple[int, int]) -> NDArray[Any]:
-    left, top, right, bottom = np.clip(box, 0, 1) * (image.size * 2)
-    return np.asarray(image.resize(size, Image.Resampling.BICUBIC, (left, top, right, bottom)))
+    return np.asarray(image.resize(size, Image.Resampling.BICUBIC, _in_pixels(box, image)))
+
+
+def _cut(image: Image.Image, box: Box) -> Image.Image:
+    return image.crop(_in_pixels(box, image))
+
+
+def _in_pixels(box: Box, image: Image.Image) -> tuple[float, float, float, float]:
+    left, top, right, bottom = np.multiply(box, image.size * 2).tolist()
+    return left, top, right, bottom
 
 
 def stretch(pixels: NDArray[Any], settings: Preprocessing) -> NDArray[np.uint8]:

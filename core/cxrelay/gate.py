@@ -6,8 +6,7 @@ from cxrelay.errors import RefusedError
 from cxrelay.framing import Thumbnail
 from cxrelay.litert import Model
 
-# A sick chest can look unusual, and refusing it costs more than sending a wrong image on.
-MIN_FRONTAL = 0.2
+MIN_FRONTAL = 0.5
 
 
 class View(IntEnum):

@@ -43,18 +43,20 @@ class Intake:
         self._make_picture = PictureMaker(encoder.bundle)
         self._outbox = outbox
         self._on_study = on_study
+        self._doubtful: set[Arrival] = set()
         self._unwritable: set[str] = set()
 
     def run(self, stop: Event) -> None:
         while not stop.is_set():
             started = time.monotonic()
             arrivals = self._folder.arrivals()
+            self._doubtful.intersection_update(arrivals)
             for arrival in arrivals:  # what was said of an earlier file of this name is void
                 with contextlib.suppress(OSError):
-                    self._result_path(arrival.name).unlink()
+                    result_path(self._results, arrival.name).unlink()
             scan_at = time.monotonic() + max(POLL_S, (time.monotonic() - started) / SCAN_SHARE)
 
-            settled = (arrival for arrival in arrivals if arrival.quiet_for >= SETTLE_S)
+            settled = (arrival for arrival in arrivals if self._is_due(arrival))
             while not stop.is_set() and (left := scan_at - time.monotonic()) > 0:
                 if next_up := next(settled, None):
                     self._take(next_up)
@@ -62,6 +64,9 @@ class Intake:
                     self.answered.wait(min(left, POLL_S))
                 self.answered.clear()
                 self._write_results()
+
+    def _is_due(self, arrival: Arrival) -> bool:
+        return arrival.quiet_for >= (PATIENCE_S if arrival in self._doubtful else SETTLE_S)
 
     def _take(self, arrival: Arrival) -> None:
         name, signature, _ = arrival
@@ -72,6 +77,7 @@ class Intake:
             frame = self._encoder.frame(film)
         except RefusedError as refusal:
             if arrival.quiet_for < PATIENCE_S:
+                self._doubtful.add(arrival)
                 return
             self._outbox.add_refusal(name, signature, Result.refusal(str(refusal)))
         else:
@@ -86,7 +92,9 @@ class Intake:
             # A file that has been moved away still gets its result; one that was replaced does not.
             if self._folder.signature(name) in (signature, None):
                 try:
-                    write_durably(self._result_path(name), f"{result.json_for(name)}\n".encode())
+                    write_durably(
+                        result_path(self._results, name), f"{result.json_for(name)}\n".encode()
+                    )
                 except OSError as error:
                     if name not in self._unwritable:
                         log.error("A result cannot be written yet: %s.", error.strerror)
@@ -94,12 +102,9 @@ class Intake:
                     continue
                 # File names often hold a patient's, so the log gives none.
                 subject = f"Case {short_code(result.case)}" if result.case else "A file"
-                log.info("%s: %s. %s", subject, result.headline, result.reason or "")
+                log.info("%s: %s.", subject, result.headline)
             self._outbox.mark_written(name)
             self._unwritable.discard(name)
-
-    def _result_path(self, name: str) -> Path:
-        return result_path(self._results, name)
 
 
 def result_path(results: Path, name: str) -> Path:

@@ -22,11 +22,10 @@ class PictureMaker:
 
     def __call__(self, frame: Frame) -> bytes:
         """A WebP image of exactly the frame, so that the heat map lies over it edge to edge."""
-        span = np.subtract(frame.box[2:], frame.box[:2]) * frame.film.size
-        span *= min(1, self._finder.input_shape[0] / span.max())
-        size = max(1, round(span[0])), max(1, round(span[1]))
-        pixels = stretch(crop(frame.film, frame.box, size), self._settings)
-        pixels[self._lettering(pixels) | ~_chest(frame.lungs, size)] = 0
+        shrink = min(1, self._finder.input_shape[0] / max(frame.detail.size))
+        width, height = (max(1, round(side * shrink)) for side in frame.detail.size)
+        pixels = stretch(crop(frame.detail, WHOLE, (width, height)), self._settings)
+        pixels[self._lettering(pixels) | ~_chest(frame.lungs, (width, height))] = 0
         return _compress(Image.fromarray(pixels))
 
     def _lettering(self, pixels: NDArray[np.uint8]) -> NDArray[np.bool_]:

@@ -10,13 +10,14 @@ class Recipe:
     gate_steps: int = 1500
     lettering_steps: int = 2500
     teacher_epochs: float = 6
-    mimic_epochs: float = 7
-    joint_epochs: float = 7
+    mimic_epochs: float = 6
+    joint_epochs: float = 6
     adapter_epochs: float = 1.5
-    member_epochs: float = 6
+    member_epochs: float = 5
     byte_cost: float = 6e-5
     byte_budget: float = 1050  # a mean above it costs ten times as much
-    nonzero_cost: float = 0.2
+    nonzero_cost: float = 0.3
+    nonzero_budget: float = 0.2  # free below this, or the stem goes on to switch channels off
 
 
 RECIPES = {

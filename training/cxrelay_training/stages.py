@@ -50,7 +50,8 @@ class Stages:
             error = _relative_error(imitation, original)
             size, nonzero = prior(features), networks.nonzero_share(stem)
             charged = size + 9 * ops.relu(size - recipe.byte_budget)
-            loss = error + recipe.byte_cost * charged + recipe.nonzero_cost * nonzero
+            too_dense = ops.relu(nonzero - recipe.nonzero_budget)
+            loss = error + recipe.byte_cost * charged + recipe.nonzero_cost * too_dense
             shown = {"loss": loss, "error": error, "bytes": size, "zeros": 1 - nonzero}
             return imitation, original, shown
 

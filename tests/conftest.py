@@ -1,0 +1,69 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from cxrelay.bundle import Bundle
+from cxrelay_edge.encoder import open_encoder
+from tests.processes import Command, Mosquitto
+
+DATA = os.environ.get("CXRELAY_DATA")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Where the data is at hand, everything else should be too."""
+    report = yield
+    if DATA and report.skipped:
+        report.outcome = "failed"
+        report.longrepr = f"Skipped although CXRELAY_DATA is set: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not DATA:
+        pytest.skip("set CXRELAY_DATA to the folder that holds xray/, views/ and dicom/")
+    return Path(DATA)
+
+
+@pytest.fixture(scope="session")
+def bundle():
+    return Bundle()
+
+
+@pytest.fixture(scope="session")
+def encoder(bundle):
+    with open_encoder(bundle, "cpu") as opened:
+        yield opened
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts `cxrelay` commands, and kills those that are left at the end."""
+    started = []
+
+    def run(*arguments, **environment):
+        started.append(Command(arguments, tmp_path, tmp_path / f"{len(started)}.log", environment))
+        return started[-1]
+
+    yield run
+    for command in started:
+        command.kill()
+        print(command.output)
+
+
+@pytest.fixture
+def mosquitto(tmp_path):
+    program = shutil.which("mosquitto", path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
+    if not program:
+        pytest.skip("Mosquitto is not installed")
+    broker = Mosquitto(program, tmp_path)
+    broker.start()
+    yield broker
+    broker.kill()

@@ -1,0 +1,122 @@
+from io import BytesIO
+
+import numpy as np
+import pydicom
+import pytest
+from pydicom import Dataset, uid
+
+from cxrelay.errors import RefusedError
+from cxrelay.film import decode_film, read_film
+from tests.films import chest, dataset, dicom
+
+
+def shown(film):
+    pixels = decode_film(dicom(film)).pixels
+    return pixels / pixels.max()
+
+
+@pytest.fixture
+def deep():
+    return chest().astype(np.uint16) * 16
+
+
+def unit(pixels):
+    pixels = pixels.astype(float)
+    return (pixels - pixels.min()) / np.ptp(pixels)
+
+
+@pytest.mark.parametrize("tags", [{}, {"PresentationLUTShape": "INVERSE"}])
+def test_monochrome1_is_inverted_once(deep, tags):
+    twin = dataset(4095 - deep, "MONOCHROME1", 12, **tags)
+    assert np.array_equal(shown(twin), shown(dataset(deep, bits=12)))
+
+
+def test_the_first_window_applies_after_rescaling_and_before_inversion(deep):
+    tags = {
+        "RescaleSlope": 2,
+        "RescaleIntercept": -100,
+        "WindowCenter": [3900, 9],
+        "WindowWidth": [4000, 9],
+    }
+    expected = 1 - unit(np.clip(4095 - deep, 1000, 3000))
+    assert np.allclose(shown(dataset(4095 - deep, "MONOCHROME1", 12, **tags)), expected, atol=1e-3)
+
+
+def test_a_voi_lut_wins_over_a_window(deep):
+    table = Dataset()
+    curve = (np.sqrt(np.arange(4096)) * 15).astype("<u2")
+    table.add_new("LUTDescriptor", "US", [4096, 0, 16])
+    table.add_new("LUTData", "OW", curve.tobytes())
+    film = dataset(deep, bits=12, VOILUTSequence=[table], WindowCenter=2000, WindowWidth=1000)
+    assert np.allclose(shown(film), unit(curve[deep]), atol=1e-6)
+
+
+@pytest.mark.parametrize(("centre", "width"), [(30000, 100), (-500, 10), (128, 256), (2000, 0)])
+def test_a_window_that_misses_the_film_is_ignored(deep, centre, width):
+    assert np.allclose(
+        shown(dataset(deep, bits=12, WindowCenter=centre, WindowWidth=width)), unit(deep)
+    )
+
+
+def test_signed_pixels_keep_their_order(deep):
+    assert np.allclose(shown(dataset(deep.astype(np.int16) - 2048)), unit(deep))
+
+
+def test_an_overlay_in_the_high_bits_and_padding_are_left_out(deep):
+    film = dataset(deep, bits=12)
+    marked = deep.copy()
+    marked[50:90] |= 0x8000
+    film.PixelData = marked.tobytes() + bytes(64)
+    assert np.allclose(shown(film), unit(deep))
+
+
+def test_a_colour_copy_reads_as_grey():
+    assert np.allclose(shown(dataset(np.dstack([chest()] * 3), "RGB")), chest() / chest().max())
+
+
+def test_an_unknown_character_set_does_not_stop_a_film():
+    content = dicom(dataset(chest(), SpecificCharacterSet="ISO_IR 100", PatientID="Zoë"))
+    assert decode_film(content.replace(b"ISO_IR 100", b"KLINGON 42")).patient_id.startswith("Zo")
+
+
+def test_an_undecodable_transfer_syntax_is_named():
+    film = dataset(chest())
+    film.compress(uid.RLELossless)
+    film.file_meta.TransferSyntaxUID = uid.MPEG2MPML
+    with pytest.raises(RefusedError, match="MPEG2"):
+        decode_film(dicom(film))
+
+
+def test_ct_is_refused_by_name():
+    with pytest.raises(RefusedError, match="modality is CT"):
+        decode_film(dicom(dataset(chest(), Modality="CT")))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("ct_chest_rle", "ct_chest_jpegls", "ct_chest_jpeg_lossless"),
+        ("ct_neck_deflate", "ct_neck_big_endian"),
+    ],
+)
+def test_lossless_transfer_syntaxes_give_the_same_pixels(data, names):
+    def as_radiograph(name):
+        film = pydicom.dcmread(data / "dicom" / f"{name}.dcm")
+        film.Modality = "DX"
+        film.save_as(file := BytesIO())
+        return decode_film(file.getvalue()).pixels
+
+    first, *others = map(as_radiograph, names)
+    assert first.std() > 0
+    assert all(np.array_equal(first, other) for other in others)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["chest_fuji_cr_no_preamble", "chest_philips_cr_j2k", "chest_rsna_jpeg", "hip_fuji_cr_jpeg12"],
+)
+def test_vendors_files_are_read_whole_or_refused_when_cut(data, name):
+    path = data / "dicom" / f"{name}.dcm"
+    assert len(np.unique(read_film(path).pixels)) > 100
+    with pytest.raises(RefusedError):
+        decode_film(path.read_bytes()[:-20_000])

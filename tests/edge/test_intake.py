@@ -1,0 +1,96 @@
+"""The folder's side of the device, with the test playing the cloud."""
+
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from threading import Event
+from types import SimpleNamespace
+
+import pytest
+
+from cxrelay.messages import named_case
+from cxrelay.result import Result
+from cxrelay_edge import intake
+from cxrelay_edge.folder import WatchedFolder
+from cxrelay_edge.outbox import Outbox
+from tests.films import another_chest, saved
+from tests.processes import wait_for
+
+
+@pytest.fixture
+def device(tmp_path, encoder, monkeypatch):
+    """Results and state lie inside the watched folder, the hardest place for them."""
+    monkeypatch.setattr(intake, "PATIENCE_S", intake.SETTLE_S)
+    (state := tmp_path / "state").mkdir()
+    folder, stop = WatchedFolder(tmp_path, results=tmp_path, state=state, taken={}), Event()
+
+    def answer():
+        case = named_case(wait_for(lambda: outbox.waiting(1))[0].payload)
+        outbox.answer(case, Result(case=case, status="ok", headline="Answered"))
+        return case
+
+    def result(name):
+        wait_for((path := tmp_path / f"{name}.json").exists)
+        return json.loads(path.read_text())
+
+    with closing(Outbox(state)) as outbox, ThreadPoolExecutor() as threads:
+        running = threads.submit(
+            intake.Intake(folder, tmp_path, encoder, outbox, lambda: None).run, stop
+        )
+        yield SimpleNamespace(outbox=outbox, folder=folder, answer=answer, result=result)
+        stop.set()
+        running.result()
+
+
+@pytest.mark.parametrize(
+    "name", ["ward 3/Zoë's film.JPG", "no-extension", os.fsdecode(b"caf\xe9.png")]
+)
+def test_a_result_takes_its_films_path(device, tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_bytes(saved(another_chest(0)))
+    case = device.answer()
+    assert device.result(name).items() >= {"file": name, "case": case}.items()
+
+
+def test_an_unreadable_file_is_refused_and_left_as_it_is_and_clutter_is_ignored(device, tmp_path):
+    for name in ("Thumbs.db", "._film.png", "DICOMDIR", "film.png.part", "notes.txt"):
+        (tmp_path / name).write_text("no image")
+    assert "not a PNG" in device.result("notes.txt")["reason"]
+    assert (tmp_path / "notes.txt").read_text() == "no image"
+    assert set(wait_for(lambda: device.folder.taken)) == {"notes.txt"}
+
+
+def test_a_copy_that_stalls_is_diagnosed_once_it_is_whole(device, tmp_path):
+    content = saved(another_chest(0))
+    (tmp_path / "film.png").write_bytes(content[:20_000])
+    assert device.result("film.png")["status"] == "refused"
+    (tmp_path / "film.png").write_bytes(content)
+    device.answer()
+    assert device.result("film.png")["status"] == "ok"
+
+
+def test_a_replaced_films_result_goes_before_the_new_answer_comes(device, tmp_path):
+    film = tmp_path / "film.tiff"
+    film.write_bytes(saved(another_chest(0)[:400, :400], "TIFF"))
+    first, before = device.answer(), film.stat()
+    assert device.result("film.tiff")["case"] == first
+
+    film.write_bytes(saved(another_chest(1)[:400, :400], "TIFF"))
+    os.utime(film, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert film.stat().st_size == before.st_size
+    wait_for(lambda: device.outbox.waiting(1))
+    assert not (tmp_path / "film.tiff.json").exists()
+    assert device.answer() == device.result("film.tiff")["case"] != first
+
+
+def test_a_result_that_cannot_be_written_stops_nothing_and_is_written_later(
+    device, tmp_path, caplog
+):
+    (tmp_path / "a.txt.json").mkdir()
+    for name in ("a.txt", "b.txt"):
+        (tmp_path / name).write_text("no image")
+    assert device.result("b.txt")["status"] == "refused"
+    wait_for(lambda: "cannot be written yet" in caplog.text)
+    (tmp_path / "a.txt.json").rmdir()
+    assert device.result("a.txt")["status"] == "refused"

@@ -1,0 +1,93 @@
+"""Real processes for tests to start, watch and kill. All of them stay on loopback."""
+
+import getpass
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+CXRELAY = Path(sys.executable).with_name("cxrelay")
+
+
+def wait_for(condition, seconds=120):
+    """The limit only ends a hang. It is no speed target."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return value
+
+
+def cxrelay(*arguments, check=True, **options):
+    done = subprocess.run(
+        [CXRELAY, *map(str, arguments)], capture_output=True, text=True, **options
+    )
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def json_lines(*arguments):
+    return [json.loads(line) for line in cxrelay(*arguments).stdout.splitlines()]
+
+
+class Command:
+    def __init__(self, arguments, folder, log, environment):
+        self._log = log
+        variables = os.environ | {name: str(value) for name, value in environment.items()}
+        with log.open("wb") as file:
+            self.process = subprocess.Popen(
+                [CXRELAY, *map(str, arguments)], cwd=folder, env=variables, stdout=file, stderr=file
+            )
+
+    @property
+    def output(self):
+        return self._log.read_text(errors="replace")
+
+    def wait_for_output(self, pattern, seconds=300):
+        def found():
+            ended = self.process.poll() is not None
+            match = re.search(pattern, self.output)
+            assert match or not ended, self.output
+            return match
+
+        return wait_for(found, seconds)
+
+    @property
+    def dashboard(self):
+        return self.wait_for_output(r"Dashboard: (\S+)\n")[1]
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Mosquitto:
+    def __init__(self, program, folder):
+        self._program = program
+        self._config = folder / "mosquitto.conf"
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+
+    def start(self, *more):
+        lines = [
+            f"listener {self.port} 127.0.0.1",
+            "allow_anonymous true",
+            f"user {getpass.getuser()}",
+        ]
+        self._config.write_text("\n".join([*lines, *more, ""]))
+        self._process = subprocess.Popen(
+            [self._program, "-c", self._config], stderr=subprocess.DEVNULL
+        )
+        wait_for(self._listens)
+
+    def _listens(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()

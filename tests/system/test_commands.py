@@ -1,0 +1,129 @@
+import json
+import signal
+import socket
+import subprocess
+import sys
+import zipfile
+from importlib import metadata
+from pathlib import Path
+from urllib.request import urlopen
+
+import pytest
+from packaging.requirements import Requirement
+
+from cxrelay.cli import SUBCOMMANDS
+from cxrelay.link import Link
+from cxrelay.settings import BrokerSettings
+from tests.films import chest, dataset, dicom, saved
+from tests.processes import cxrelay, json_lines, wait_for
+
+RESULT_KEYS = {
+    *("file", "case", "status", "reason", "headline", "label", "probabilities", "abnormality"),
+    *("flagged", "needs_review", "provisional", "payload_bytes", "features_sha256", "bundle"),
+}
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_the_demo_diagnoses_the_sample_through_cosim_and_serves_until_stopped(start, stop):
+    demo = start("demo")
+    (case,) = json.load(urlopen(f"{demo.dashboard}api/cases"))
+    assert f"RG1_UNCR.dcm: {case['headline']}" in demo.output
+    assert "through cosim" in demo.output
+    assert "masses" in demo.output
+    demo.process.send_signal(stop)
+    assert demo.process.wait(60) == 0
+    assert "Traceback" not in demo.output
+
+
+def test_the_demo_answers_each_file_that_it_is_given(tmp_path):
+    for folder, content in (("a", saved(chest())), ("b", b"no image")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "film.png").write_bytes(content)
+    output = cxrelay("demo", tmp_path, "--once", "--backend", "cpu").stdout
+    assert output.count("film.png: ") == 2
+    assert output.count("Not assessed") == 1
+
+
+def test_diagnose_gives_one_result_a_file_and_the_same_on_both_backends(tmp_path):
+    (tmp_path / "film.png").write_bytes(saved(chest()))
+    (tmp_path / "notes.txt").write_text("no image")
+    film, notes = results = json_lines("diagnose", tmp_path, "--json")
+    assert set(film) == set(notes) == RESULT_KEYS
+    assert (film["status"], notes["status"]) == ("ok", "refused")
+    assert results == json_lines("diagnose", tmp_path, "--json", "--backend", "cpu")
+
+
+def test_no_identity_leaves_the_device(start, tmp_path):
+    up = start("up", "--port", 0, "--backend", "cpu")
+    port = int(up.wait_for_output(r"Broker: 127.0.0.1:(\d+)\n")[1])
+    film = dataset(chest(), PatientName="PLANTED^NAME", PatientID="PLANTED-ID")
+    with Link(BrokerSettings(port=port), "listener", ["#"]) as link:
+        wait_for(link.ready.is_set)
+        (tmp_path / "cxrelay-inbox" / "PLANTED.dcm").write_bytes(dicom(film))
+        sent = b""
+        while b'"status":"stored"' not in sent:
+            topic, payload = wait_for(lambda: link.receive(1))
+            sent += topic.encode() + payload
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "cxrelay-state").glob("cloud.db*"))
+    for place in (sent, stored, up.output.encode()):
+        assert b"PLANTED" not in place
+        assert film.SOPInstanceUID.encode() not in place
+
+
+def test_a_second_up_on_the_same_state_or_port_says_what_is_in_the_way(start):
+    assert start("up", "--port", 0, "--backend", "cpu").dashboard
+    assert start("up", "--port", 0, "--backend", "cpu").wait_for_output("Another cxrelay device")
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        clash = start("up", "--state", "other", "--port", busy.getsockname()[1], "--backend", "cpu")
+        assert clash.process.wait(60) == 1
+    assert "Choose another port" in clash.output
+    assert "Traceback" not in clash.output
+
+
+def test_export_does_not_mistake_a_wrong_folder_for_an_empty_store(tmp_path):
+    done = cxrelay("export", "--state", tmp_path, check=False)
+    assert (done.returncode, list(tmp_path.iterdir())) == (1, [])
+    assert "holds no cloud.db" in done.stderr
+
+
+@pytest.mark.parametrize("name", SUBCOMMANDS)
+def test_every_command_has_help(name):
+    assert f"Usage: cxrelay {name}" in cxrelay(name, "--help").stdout
+
+
+def test_the_wheel_alone_runs_the_demo_outside_the_checkout(tmp_path):
+    project = Path(__file__).parents[2]
+    subprocess.run([sys.executable, "-m", "build", "-wn", "-o", tmp_path, project], check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(site := tmp_path / "site packages")
+    script = (
+        f"import sys; sys.path.insert(0, {str(site)!r}); "
+        "import cxrelay.cli as cli; print(cli.__file__); cli.main()"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, "demo", "--once"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout.startswith(str(site))
+    assert "Dashboard: " in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize("extra", ["edge", "cloud", "demo"])
+def test_only_training_installs_tensorflow(extra):
+    seen = set()
+
+    def follow(name, extras):
+        for requirement in map(Requirement, metadata.requires(name) or []):
+            marker, step = requirement.marker, (requirement.name.lower(), *requirement.extras)
+            if step not in seen and any(
+                not marker or marker.evaluate({"extra": each}) for each in ("", *extras)
+            ):
+                seen.add(step)
+                follow(requirement.name, requirement.extras)
+
+    follow("cxrelay", [extra])
+    names = {name for name, *_ in seen}
+    assert "ai-edge-litert" in names
+    assert not {name for name in names if name.startswith(("tensorflow", "keras"))}

@@ -1,0 +1,32 @@
+import keras
+import numpy as np
+import pytest
+
+from cxrelay_training import fitting
+
+
+def fitted_line(checkpoint, killed_at=None):
+    line = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="zeros")])
+    drawn = []
+
+    def draw(rng):
+        if len(drawn) == killed_at:
+            raise KeyboardInterrupt
+        drawn.append(x := rng.normal(size=(8, 1)).astype(np.float32))
+        return x, 2 * x + 1
+
+    objective = fitting.Objective([line], lambda x, y: {"loss": keras.ops.mean((line(x) - y) ** 2)})
+    fitting.fit(objective, draw, steps=60, rate=0.2, checkpoint=checkpoint / "line")
+    return [weight.item() for weight in line.get_weights()], len(drawn)
+
+
+def test_a_resumed_run_ends_exactly_where_an_unbroken_one_does(tmp_path_factory, monkeypatch):
+    monkeypatch.setattr(fitting, "SAVE_EVERY_S", 0)
+    unbroken, _ = fitted_line(tmp_path_factory.mktemp("unbroken"))
+    assert unbroken == pytest.approx([2, 1], abs=0.1)
+
+    folder = tmp_path_factory.mktemp("broken")
+    with pytest.raises(KeyboardInterrupt):
+        fitted_line(folder, killed_at=25)
+    assert fitted_line(folder) == (unbroken, 35)
+    assert fitted_line(folder) == (unbroken, 0)
