@@ -11,6 +11,7 @@ from cxrelay_hdl.geometry import Geometry
 from cxrelay_hdl.rtl.core import core, core_ports
 
 MODULE = "cxrelay_core"
+SENSITIVITY = re.compile(r"(?<=always @\().*?(?=\))")
 RESET_BRANCH = re.compile(r"(?<=if \(reset == 1\) begin\n)(?: +\w+ <= .*;\n)+")
 
 
@@ -26,5 +27,6 @@ def to_verilog(size: Geometry) -> str:
         toVerilog.header = f"// The cxrelay accelerator, converted from MyHDL.\n// {size}\n"
         toVerilog(core(**core_ports(), size=size))
         text = Path(folder, f"{MODULE}.v").read_text()
-    # MyHDL lists the registers to reset in the order of a set, which differs from run to run.
+    # MyHDL writes both in the order of a set, which differs from run to run.
+    text = SENSITIVITY.sub(lambda signals: ", ".join(sorted(signals[0].split(", "))), text)
     return RESET_BRANCH.sub(lambda branch: "".join(sorted(branch[0].splitlines(True))), text)
