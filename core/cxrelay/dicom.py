@@ -71,7 +71,7 @@ def _presented(dataset: Dataset) -> NDArray[np.float32]:
     levels = np.arange(int(stored.min()), int(stored.max()) + 1)
     table = np.zeros(2**16, np.float32)
     table[levels] = _shown(levels, sample, dataset)
-    return table[stored]
+    return np.asarray(table[stored])
 
 
 def _shown(levels: NDArray[Any], sample: NDArray[Any], dataset: Dataset) -> NDArray[np.float32]:

@@ -28,7 +28,8 @@ class _Layer:
         self._convolution = convolution
         weights = convolution.weights.reshape(len(convolution.weights), -1).astype(np.int64)
         largest_sum = 255 * np.abs(weights).sum(axis=1).max()
-        self._weights = weights.T.astype(np.float32 if largest_sum < FLOAT32_EXACT else np.float64)
+        exact = np.float32 if largest_sum < FLOAT32_EXACT else np.float64
+        self._weights: NDArray[np.floating] = weights.T.astype(exact)
 
         # Each channel's numbers, repeated along a row so that NumPy's inner loops are long.
         bias, multiplier, left, right = np.tile(
@@ -53,7 +54,9 @@ class _Layer:
             scaled -= (scaled < 0) * self._if_negative
         scaled += self._second_half
         scaled >>= self._shift
-        output = scaled.clip(lowest - zero, highest - zero, out=scaled).astype(np.int8)
+        output: NDArray[np.int8] = scaled.clip(lowest - zero, highest - zero, out=scaled).astype(
+            np.int8
+        )
         return (output + np.int8(zero)).reshape(convolution.output_shape)
 
     def _windows(self, image: NDArray[np.int8]) -> NDArray[np.floating]:

@@ -84,7 +84,7 @@ def _sample(
     if view is View.NEGATIVE or (is_wrong and rng.random() < 0.15):
         pixels = -pixels
     if view is View.TURNED or (is_wrong and rng.random() < 0.3):
-        pixels = np.rot90(pixels, rng.integers(1, 4))
+        pixels = np.rot90(pixels, int(rng.integers(1, 4)))
     return stretch(pixels, settings)
 
 

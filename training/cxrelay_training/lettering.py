@@ -74,7 +74,7 @@ def _patch(frame: NDArray[np.uint8], rng: Generator) -> tuple[NDArray[np.uint8],
     for _ in range(rng.choice((0, 0, 1, 1, 2))):
         ink = scribble(PATCH, rng)
         if rng.random() < 0.15:
-            ink = ink.transpose(Image.Transpose(rng.integers(7)))
+            ink = ink.transpose(Image.Transpose(int(rng.integers(7))))
         if box := ink.getbbox():
             if rng.random() < 0.15:  # on a label of its own
                 image.paste(int(rng.choice((0, 255))), box)
