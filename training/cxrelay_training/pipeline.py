@@ -134,7 +134,7 @@ class Run:
     def _stem_and_members(self, frames: Frames) -> Files:
         stages = Stages(frames, len(self.labels), self.recipe, self.work)
         first, *others = self.recipe.backbones
-        stem, first_member = stages.stem_and_first_member(BACKBONES[first])
+        stem, first_member = stages.stem_and_first_member(first, BACKBONES[first])
         members = {first: first_member}
         for name in others:
             members[name] = stages.member(name, BACKBONES[name], stem)

@@ -12,6 +12,7 @@ class Recipe:
     teacher_epochs: float = 6
     mimic_epochs: float = 6
     joint_epochs: float = 6
+    first_member_epochs: float = 8  # more, once the stem is frozen and each step is cheaper
     adapter_epochs: float = 1.5
     member_epochs: float = 5
     byte_cost: float = 6e-5
@@ -29,6 +30,7 @@ RECIPES = {
         teacher_epochs=0.05,
         mimic_epochs=0.05,
         joint_epochs=0.05,
+        first_member_epochs=0.05,
         adapter_epochs=0.05,
         member_epochs=0.05,
     ),

@@ -34,7 +34,9 @@ class Stages:
         self._fit("teacher", Objective([front, back], terms), self.recipe.teacher_epochs, 1e-3)
         return front, back
 
-    def stem_and_first_member(self, backbone: Backbone) -> tuple[keras.Model, keras.Model]:
+    def stem_and_first_member(
+        self, name: str, backbone: Backbone
+    ) -> tuple[keras.Model, keras.Model]:
         """A stem and an adapter learn to stand in for the teacher's front, in few bytes."""
         front, teacher_back = self.teacher(backbone)
         _, back = self._halves(backbone)
@@ -67,7 +69,7 @@ class Stages:
         self._fit("mimic", mimic, recipe.mimic_epochs, 4e-3)
         together = Objective([*parts, back, teacher_back], joint)
         self._fit("joint", together, recipe.joint_epochs, 7e-4)
-        return stem, keras.Sequential([adapter.input, adapter, back])
+        return stem, self._finish(name, stem, adapter, back, recipe.first_member_epochs)
 
     def member(self, name: str, backbone: Backbone, stem: keras.Model) -> keras.Model:
         """One more member on the frozen stem. No device has to change for it."""
@@ -75,21 +77,30 @@ class Stages:
         front.trainable = stem.trainable = False
         adapter = networks.adapter(stem.output_shape[1:], front.output_shape[-1])
 
-        def adapted(frames: Tensor) -> Tensor:
-            return adapter(networks.rounded(stem(frames)), training=True)
-
         def mimic(frames: Tensor, _: Tensor) -> Terms:
-            return {"loss": _relative_error(adapted(frames), front(frames))}
+            imitation = adapter(networks.rounded(stem(frames)), training=True)
+            return {"loss": _relative_error(imitation, front(frames))}
 
-        def classify(frames: Tensor, labels: Tensor) -> Terms:
-            return _verdict(_logits(back(adapted(frames), training=True)), labels)
-
-        recipe = self.recipe
         self._fit(
-            f"{name}-adapter", Objective([stem, adapter, front], mimic), recipe.adapter_epochs, 4e-3
+            f"{name}-adapter",
+            Objective([stem, adapter, front], mimic),
+            self.recipe.adapter_epochs,
+            4e-3,
         )
-        self._fit(name, Objective([stem, adapter, back], classify), recipe.member_epochs, 1e-3)
-        return keras.Sequential([adapter.input, adapter, back])
+        return self._finish(name, stem, adapter, back, self.recipe.member_epochs)
+
+    def _finish(
+        self, name: str, stem: keras.Model, adapter: keras.Model, back: keras.Model, epochs: float
+    ) -> keras.Model:
+        """Fit a member to the labels, on the features that the frozen stem really sends."""
+        stem.trainable = False
+        member = keras.Sequential([adapter.input, adapter, back])
+
+        def terms(frames: Tensor, labels: Tensor) -> Terms:
+            return _verdict(_logits(member(networks.rounded(stem(frames)), training=True)), labels)
+
+        self._fit(name, Objective([stem, adapter, back], terms), epochs, 1e-3)
+        return member
 
     def _halves(self, backbone: Backbone) -> tuple[keras.Model, keras.Model]:
         front, back = backbone.build(self.frames.settings.side)
