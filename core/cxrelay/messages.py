@@ -16,7 +16,7 @@ from cxrelay.framing import Box
 from cxrelay.result import Result
 
 FORMAT = 1
-MAX_MESSAGE_BYTES = 64_000  # the costliest features that the shipped stem could code take 19 kB
+MAX_MESSAGE_BYTES = 64_000  # over three times what the costliest 14 x 14 x 48 features take
 PIECE_BYTES = 2_000  # under a second at 20 kbit/s, so a new study never waits long behind one
 MAX_PIECES = 30
 

@@ -1,6 +1,7 @@
 """The shipped bundle against the figures that it must reach."""
 
 import csv
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -52,9 +53,11 @@ def test_the_stem_is_shaped_for_the_chip(bundle):
     assert live + sum(each.size + 4 * len(each) for each in weights) <= 380_000
 
 
-def test_most_of_the_later_layers_inputs_are_zero(bundle, encoder, data):
+def test_most_of_the_later_layers_inputs_are_zero(bundle, encoder, test_split):
     zeros, work = [], []
-    for path in sorted((data / "xray" / "test").glob("*/*"))[::10]:
+    for path in [Path(result["file"]) for _, result in test_split if result["status"] == "ok"][
+        ::10
+    ]:
         _, *later = stem_layers(bundle, encoder.frame(read_film(path)).tensor)
         zeros += [np.mean(source == zero) for _, source, zero, _ in later]
         work += [macs(weights, output) for weights, *_, output in later]
