@@ -27,10 +27,8 @@ class Device(NamedTuple):
 
 @contextmanager
 def open_device(settings: Settings) -> Iterator[Device]:
-    if settings.watch.resolve().is_relative_to(settings.state.resolve()):
-        raise CxrelayError(
-            f"The watched folder must lie outside the state folder, {settings.state}."
-        )
+    if settings.watch.resolve() == settings.state.resolve():
+        raise CxrelayError(f"{settings.state} cannot be both the state and the watched folder.")
     bundle, address = Bundle(settings.bundle), Address(settings.site, settings.device)
     make_folder(settings.state, private=True)
     make_folder(settings.watch)

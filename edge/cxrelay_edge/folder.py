@@ -33,10 +33,9 @@ class WatchedFolder:
             signature = self.signature(name)
             if signature and signature != self.taken.get(name) and not self._is_ours(path):
                 seen = self._arrivals.get(name)
-                unchanged = seen and seen.signature == signature
-                arrivals[name] = (
-                    seen if seen and unchanged else Arrival(name, signature, time.monotonic())
-                )
+                if seen is None or seen.signature != signature:
+                    seen = Arrival(name, signature, time.monotonic())
+                arrivals[name] = seen
         self._arrivals = arrivals
         return sorted(arrivals.values(), key=lambda arrival: arrival.since)
 
@@ -50,4 +49,4 @@ class WatchedFolder:
 
     def _is_ours(self, path: Path) -> bool:
         is_result = path.suffix == ".json" and path.is_relative_to(self._results)
-        return is_result or path.is_relative_to(self._state)
+        return is_result or path.parent == self._state

@@ -70,6 +70,13 @@ def test_no_identity_leaves_the_device(start, tmp_path):
         assert film.SOPInstanceUID.encode() not in place
 
 
+def test_the_watched_folder_may_lie_inside_the_state_folder(start, tmp_path):
+    assert start("up", "--state", ".", "--watch", "in", "--port", 0, "--backend", "cpu").dashboard
+    (tmp_path / "in" / "film.png").write_bytes(saved(chest()))
+    wait_for((result := tmp_path / "cxrelay-results" / "film.png.json").exists)
+    assert json.loads(result.read_text())["status"] == "ok"
+
+
 def test_a_second_up_on_the_same_state_or_port_says_what_is_in_the_way(start):
     assert start("up", "--port", 0, "--backend", "cpu").dashboard
     assert start("up", "--port", 0, "--backend", "cpu").wait_for_output("Another cxrelay device")
