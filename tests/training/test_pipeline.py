@@ -5,13 +5,13 @@ from cxrelay.film import Film
 from cxrelay.litert import Model
 from cxrelay_training import networks
 from tests.films import another_chest, chest, saved
-from tests.processes import json_lines, wait_for
+from tests.processes import json_lines
 
 
 def test_a_folder_of_own_labels_trains_through_a_kill_to_a_bundle_that_serves(
     backbones, start, tmp_path
 ):
-    for number in range(12):
+    for number in range(24):
         (folder := tmp_path / "films" / ("Normal", "Silicosis")[number % 2]).mkdir(
             parents=True, exist_ok=True
         )
@@ -20,9 +20,10 @@ def test_a_folder_of_own_labels_trains_through_a_kill_to_a_bundle_that_serves(
     train = ("train", "films", "--out", "bundle", "--recipe", "trial")
 
     first = start(*train)
-    (teacher,) = wait_for(lambda: list(tmp_path.glob("*/*/teacher.weights.h5")), 300)
+    first.wait_for_output("mimic:")
     first.kill()
-    assert "Leaving out films/silicosis/notes.txt" in first.output.replace("Silicosis", "silicosis")
+    (teacher,) = tmp_path.glob("*/*/teacher.weights.h5")
+    assert "Leaving out films/Silicosis/notes.txt" in first.output
     written = teacher.stat().st_mtime_ns
     second = start(*train)
     second.wait_for_output("Wrote bundle", 600)

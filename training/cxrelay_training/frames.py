@@ -58,7 +58,10 @@ def pack_frames(
     with np.load(packed) as arrays:
         kept, pixels = [examples[index] for index in arrays["kept"]], arrays["pixels"]
     if lost := set(labels) - {example.label for example in kept}:
-        raise CxrelayError(f"No usable film is left for: {', '.join(sorted(lost))}.")
+        raise CxrelayError(
+            f"No usable film is left in {examples[0].split} for: {', '.join(sorted(lost))}. "
+            "Add films, or remove the files named above."
+        )
     # Rare pairs of source and label are drawn more often, so the source says less of the label.
     sizes = Counter((example.source, example.label) for example in kept)
     weights = np.array([max(sizes[example.source, example.label], 50) ** -0.4 for example in kept])
