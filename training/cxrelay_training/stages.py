@@ -69,12 +69,13 @@ class Stages:
         self._fit("mimic", mimic, recipe.mimic_epochs, 4e-3)
         together = Objective([*parts, back, teacher_back], joint)
         self._fit("joint", together, recipe.joint_epochs, 7e-4)
+        stem.trainable = False
         return stem, self._finish(name, stem, adapter, back, recipe.first_member_epochs)
 
     def member(self, name: str, backbone: Backbone, stem: keras.Model) -> keras.Model:
         """One more member on the frozen stem. No device has to change for it."""
         front, back = self._halves(backbone)
-        front.trainable = stem.trainable = False
+        front.trainable = False
         adapter = networks.adapter(stem.output_shape[1:], front.output_shape[-1])
 
         def mimic(frames: Tensor, _: Tensor) -> Terms:
@@ -93,7 +94,6 @@ class Stages:
         self, name: str, stem: keras.Model, adapter: keras.Model, back: keras.Model, epochs: float
     ) -> keras.Model:
         """Fit a member to the labels, on the features that the frozen stem really sends."""
-        stem.trainable = False
         member = keras.Sequential([adapter.input, adapter, back])
 
         def terms(frames: Tensor, labels: Tensor) -> Terms:
