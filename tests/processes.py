@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 CXRELAY = Path(sys.executable).with_name("cxrelay")
+FULL_SIZE = os.environ.get("CXRELAY_SOAK") == "full"
 
 
 def wait_for(condition, seconds=120):

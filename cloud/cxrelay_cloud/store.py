@@ -15,11 +15,11 @@ import sqlalchemy as sa
 from filelock import FileLock
 from pydantic import TypeAdapter
 
+from cxrelay.diagnosis import Diagnosis
 from cxrelay.errors import CxrelayError
 from cxrelay.files import make_folder
 from cxrelay.messages import PicturePiece
 from cxrelay.topics import Address
-from cxrelay_cloud.ensemble import Diagnosis
 from cxrelay_cloud.schema import cases, counters, picture_pieces
 
 DATABASE = "cloud.db"

@@ -8,22 +8,22 @@ from threading import Event
 from typing import Literal
 
 from cxrelay.bundle import Bundle
+from cxrelay.diagnosis import Diagnoser
 from cxrelay.errors import RefusedError
 from cxrelay.link import Link, Message
 from cxrelay.messages import Features, PicturePiece, Reply, named_case
 from cxrelay.services import POLL_S
 from cxrelay.settings import Settings
 from cxrelay.topics import Address, Kind
-from cxrelay_cloud.ensemble import Ensemble
 from cxrelay_cloud.store import Store
 
 log = logging.getLogger(__name__)
 
 
 class Worker:
-    def __init__(self, ensemble: Ensemble, store: Store, link: Link) -> None:
+    def __init__(self, diagnoser: Diagnoser, store: Store, link: Link) -> None:
         self.link = link
-        self._ensemble = ensemble
+        self._diagnoser = diagnoser
         self._store = store
 
     def run(self, stop: Event) -> None:
@@ -57,8 +57,8 @@ class Worker:
         case = features.case
         if stored := self._store.find(address, case):
             diagnosis = stored.diagnosis
-        elif features.stem == self._ensemble.bundle.stem_id:
-            diagnosis = self._store.add(address, case, payload, self._ensemble.diagnose(features))
+        elif features.stem == self._diagnoser.bundle.stem_id:
+            diagnosis = self._store.add(address, case, payload, self._diagnoser.diagnose(features))
         else:
             reason = f"The worker's bundle lacks the device's stem, {features.stem.hex()}."
             return Reply(case=case, to="features", status="held", reason=reason)
@@ -78,7 +78,7 @@ class Worker:
 
 @contextmanager
 def open_worker(settings: Settings, store: Store) -> Iterator[Worker]:
-    ensemble = Ensemble(Bundle(settings.bundle))
+    diagnoser = Diagnoser(Bundle(settings.bundle))
     topics = [Kind.FEATURES.from_any_device, Kind.PICTURE.from_any_device]
     with Link(settings.broker, f"worker-{secrets.token_hex(6)}", topics) as link:
-        yield Worker(ensemble, store, link)
+        yield Worker(diagnoser, store, link)

@@ -27,10 +27,23 @@ STEM = "stem.tflite"
 FLOAT_STEM = "stem.weights.h5"
 TABLES = "tables.npy"
 STACKER = "stacker.tflite"
+HEAD = "head.tflite"
+HEAD_STACKER = "head-stacker.tflite"
+FAMILIAR = "familiar.npy"
+MODEL_CARD = "MODEL_CARD.md"
 
 
 def member_file(name: str) -> str:
     return f"members/{name}.tflite"
+
+
+class Thresholds(BaseModel):
+    """A score at or over its threshold counts."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    abnormality: float
+    findings: dict[str, float]
 
 
 class Manifest(BaseModel):
@@ -42,8 +55,8 @@ class Manifest(BaseModel):
     preprocessing: Preprocessing
     feature_shape: tuple[int, int, int]
     members: tuple[str, ...]
-    abnormality_threshold: float
-    finding_thresholds: dict[str, float]
+    thresholds: Thresholds
+    head_thresholds: Thresholds
     sha256: dict[str, str]
 
 

@@ -20,7 +20,7 @@ class Subcommand(NamedTuple):
 
 
 SUBCOMMANDS = {
-    "demo": Subcommand("cxrelay_local.cli:demo", "demo", "Run everything on a sample film."),
+    "demo": Subcommand("cxrelay_local.cli:demo", "demo", "Run everything on sample films."),
     "up": Subcommand("cxrelay_local.cli:up", "demo", "Run everything on this machine."),
     "diagnose": Subcommand("cxrelay_local.cli:diagnose", "edge", "Diagnose files, no services."),
     "edge": Subcommand("cxrelay_edge.cli:edge", "edge", "Run the device at the clinic."),
@@ -28,6 +28,7 @@ SUBCOMMANDS = {
     "dashboard": Subcommand("cxrelay_cloud.cli:dashboard", "cloud", "Serve the dashboard."),
     "export": Subcommand("cxrelay_cloud.cli:export", "cloud", "Print the stored diagnoses."),
     "train": Subcommand("cxrelay_training.cli:train", "training", "Train a bundle."),
+    "evaluate": Subcommand("cxrelay_local.evaluate:evaluate", "edge", "Measure a bundle."),
     "hdl": Subcommand("cxrelay_hdl.cli:hdl", "hdl", "Work with the accelerator's design."),
 }
 

@@ -1,6 +1,7 @@
 """DICOM's pixel pipeline: stored values, modality LUT, VOI, then one inversion."""
 
 import logging
+import re
 import warnings
 from io import BytesIO
 from typing import Any
@@ -18,6 +19,8 @@ from cxrelay.film import Film, check_size, grey_levels
 
 # Radiographs, and what scanners and converters call their copies of one.
 FILM_MODALITIES = {"CR", "DX", "RG", "RF", "SC", "OT", "XC", ""}
+UNITS_A_YEAR = {"D": 365.25, "W": 52.18, "M": 12, "Y": 1}
+DATES = ("PatientBirthDate", "StudyDate", "AcquisitionDate", "ContentDate", "SeriesDate")
 MAX_CLIPPED = 0.8  # a window that leaves more of the film pure black or white has missed it
 
 # pydicom reports each header flaw that it reads past, and quotes values that may identify someone.
@@ -39,7 +42,7 @@ def decode_dicom(content: bytes) -> Film:
                 uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
             )
         syntax = dataset.file_meta.TransferSyntaxUID.name
-        return Film(_presented(dataset), str(dataset.get("PatientID") or "").strip())
+        return Film(_presented(dataset), _text(dataset, "PatientID"), _is_under_15(dataset))
     except RefusedError:
         raise
     except Exception as error:  # pydicom and its decoders raise many types on a damaged file
@@ -49,10 +52,26 @@ def decode_dicom(content: bytes) -> Film:
         ) from error
 
 
+def _text(dataset: Dataset, keyword: str) -> str:
+    return str(dataset.get(keyword) or "").strip()
+
+
+def _is_under_15(dataset: Dataset) -> bool:
+    """By the stated age, or by the dates. Anonymisers write an age of zero years for "unknown"."""
+    if age := re.match(r"(\d{1,4}) *([DWMY]?)", _text(dataset, "PatientAge").upper()):
+        years = int(age[1]) / UNITS_A_YEAR[age[2] or "Y"]
+        if 0 < years < 15 or age[2] in ("D", "W"):
+            return True
+    born, *taken = (re.sub(r"\D", "", _text(dataset, keyword)) for keyword in DATES)
+    day = next(filter(None, taken), "")
+    # As numbers, two dates differ by 10,000 for each year between them.
+    return len(born) == len(day) == 8 and 0 <= int(day) - int(born) < 15 * 10_000
+
+
 def _presented(dataset: Dataset) -> NDArray[np.float32]:
     if not dataset.get("PixelData"):
         raise RefusedError("The DICOM file holds no image, or is cut short.")
-    if (modality := str(dataset.get("Modality") or "").upper()) not in FILM_MODALITIES:
+    if (modality := _text(dataset, "Modality").upper()) not in FILM_MODALITIES:
         raise RefusedError(f"The DICOM image's modality is {modality}; only X-rays are assessed.")
     check_size(dataset.Columns, dataset.Rows, int(dataset.get("NumberOfFrames") or 1))
 

@@ -22,6 +22,7 @@ PICTURE_FORMATS = ("PNG", "JPEG", "TIFF")
 class Film:
     pixels: NDArray[np.float32]
     patient_id: str = ""
+    under_15: bool = False  # only a DICOM header can say so
 
 
 def read_film(path: Path) -> Film:

@@ -18,6 +18,8 @@ from cxrelay.litert import Model
 WORKING_SIDE = 768  # enough for the clinician's picture; larger films are averaged down first
 FLAT = 0.04  # a border line that varies by less than this share of the film's range is margin
 MIN_LUNG_SHARE = 0.01
+CLOSE_UP_MARGIN = 0.25
+SMALL = 0.6  # a close-up is taken if it covers less of the image than this
 # A pair of lungs is at least this wide for its height, and this high for its width. A box that
 # is not has lost a lung, or both bases, to a white-out.
 MIN_WIDTH, MIN_HEIGHT = 0.75, 0.55
@@ -48,6 +50,11 @@ class Box(NamedTuple):
         origin, span = np.array(outer[:2]), np.subtract(outer[2:], outer[:2])
         return Box(*(origin + np.reshape(self, (2, 2)) * span).ravel().tolist())
 
+    def seen_from(self, outer: "Box") -> "Box":
+        """The reverse of `within`."""
+        origin, span = np.array(outer[:2]), np.subtract(outer[2:], outer[:2])
+        return Box(*((np.reshape(self, (2, 2)) - origin) / span).ravel().tolist())
+
 
 WHOLE = Box(0, 0, 1, 1)
 
@@ -60,6 +67,11 @@ class Thumbnail:
     box: Box  # where it lies on the film
     detail: Image.Image  # the same part of the film, at working size
 
+    @property
+    def aspect(self) -> float:
+        """The film's width over its height, which the square pixels have lost."""
+        return self.detail.width / self.detail.height
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -67,6 +79,7 @@ class Frame:
     box: Box  # where the frame lies on the film
     detail: Image.Image  # the same part of the film, at working size
     lungs: NDArray[np.float32]  # how surely each point of the frame is lung, on a coarse grid
+    found_in: Thumbnail  # the film's own, or a close-up
 
     @property
     def tensor(self) -> NDArray[np.int8]:
@@ -81,21 +94,30 @@ def to_tensor(pixels: NDArray[np.uint8]) -> NDArray[np.int8]:
 def make_thumbnail(film: Film, settings: Preprocessing) -> Thumbnail:
     image = Image.fromarray(film.pixels).reduce(max(1, min(film.pixels.shape) // WORKING_SIDE))
     box = content_box(np.asarray(image))
-    detail = _cut(image, box)
-    return Thumbnail(
-        stretch(crop(detail, WHOLE, (settings.finder_side,) * 2), settings), box, detail
-    )
+    return _thumbnail(_cut(image, box), box, settings)
 
 
 def frame_lungs(thumbnail: Thumbnail, finder: Model, settings: Preprocessing) -> Frame:
     lungs = finder(thumbnail.pixels / 255)[..., 0]
-    box = frame_box(lungs, settings.margin)
+    around = frame_box(lungs, CLOSE_UP_MARGIN, thumbnail.aspect)
+    if (around.right - around.left) * (around.bottom - around.top) < SMALL:
+        # Small lungs, as in a photograph of a light box, are found more exactly from closer up.
+        detail = _cut(thumbnail.detail, around)
+        thumbnail = _thumbnail(detail, around.within(thumbnail.box), settings)
+        lungs = finder(thumbnail.pixels / 255)[..., 0]
+    box = frame_box(lungs, settings.margin, thumbnail.aspect)
     return Frame(
         pixels=stretch(crop(thumbnail.detail, box, (settings.side,) * 2), settings),
         box=box.within(thumbnail.box),
         detail=_cut(thumbnail.detail, box),
         lungs=crop(Image.fromarray(lungs), box, lungs.shape),
+        found_in=thumbnail,
     )
+
+
+def _thumbnail(detail: Image.Image, box: Box, settings: Preprocessing) -> Thumbnail:
+    pixels = stretch(crop(detail, WHOLE, (settings.finder_side,) * 2), settings)
+    return Thumbnail(pixels, box, detail)
 
 
 def content_box(pixels: NDArray[np.float32]) -> Box:
@@ -116,16 +138,16 @@ def content_box(pixels: NDArray[np.float32]) -> Box:
     return Box(left / width, top / height, right / width, bottom / height)
 
 
-def frame_box(lungs: NDArray[np.float32], margin: float) -> Box:
+def frame_box(lungs: NDArray[np.float32], margin: float, aspect: float = 1) -> Box:
     """The box around the finder's mask, widened where it looks to have missed a white lung."""
     # Soft edges move the box smoothly, so two copies of a film get nearly the same frame.
     weight = np.clip((lungs - 0.3) / 0.4, 0, 1)
     if weight.mean() < MIN_LUNG_SHARE:
         raise RefusedError("No lungs were found: this does not look like a frontal chest X-ray.")
     (left, right), (top, bottom) = _extent(weight.sum(axis=0)), _extent(weight.sum(axis=1))
-    if right - left < MIN_WIDTH * (bottom - top):
+    if aspect * (right - left) < MIN_WIDTH * (bottom - top):
         left, right = min(left, 1 - right), max(right, 1 - left)
-    bottom = max(bottom, top + MIN_HEIGHT * (right - left))
+    bottom = max(bottom, top + MIN_HEIGHT * aspect * (right - left))
     across, down = margin * (right - left), margin * (bottom - top)
     return Box(*np.clip([left - across, top - down, right + across, bottom + down], 0, 1).tolist())
 

@@ -3,10 +3,12 @@
 from enum import IntEnum
 
 from cxrelay.errors import RefusedError
-from cxrelay.framing import Thumbnail
+from cxrelay.film import Film
+from cxrelay.framing import Frame, Preprocessing, Thumbnail, frame_lungs, make_thumbnail
 from cxrelay.litert import Model
 
 MIN_FRONTAL = 0.5
+SURELY_FRONTAL = 0.9  # for a second look to overturn a refusal
 
 
 class View(IntEnum):
@@ -27,7 +29,20 @@ REASONS = {
 }
 
 
-def check_view(thumbnail: Thumbnail, gate: Model) -> None:
+def admit(film: Film, gate: Model, finder: Model, settings: Preprocessing) -> Frame:
+    """The film's lung frame, or a refusal with its reason."""
+    thumbnail = make_thumbnail(film, settings)
+    view = _view(thumbnail, gate)
+    if view in (View.FRONTAL, View.OTHER):
+        frame = frame_lungs(thumbnail, finder, settings)
+        # A photograph may be mostly room, and look like a chest only from closer up.
+        if view is View.FRONTAL or _view(frame.found_in, gate, SURELY_FRONTAL) is View.FRONTAL:
+            return frame
+    raise RefusedError(REASONS[view])
+
+
+def _view(thumbnail: Thumbnail, gate: Model, needed: float = MIN_FRONTAL) -> View:
     chances = gate(thumbnail.pixels / 255)
-    if chances[View.FRONTAL] < MIN_FRONTAL:
-        raise RefusedError(REASONS[max(REASONS, key=chances.__getitem__)])
+    return (
+        View.FRONTAL if chances[View.FRONTAL] >= needed else max(REASONS, key=chances.__getitem__)
+    )

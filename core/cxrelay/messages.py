@@ -16,15 +16,16 @@ from cxrelay.framing import Box
 from cxrelay.result import Result
 
 FORMAT = 1
-MAX_MESSAGE_BYTES = 64_000  # over three times what the costliest 14 x 14 x 48 features take
+MAX_MESSAGE_BYTES = 64_000  # ten times what the costliest 14 x 14 x 16 features take
 PIECE_BYTES = 2_000  # under a second at 20 kbit/s, so a new study never waits long behind one
 MAX_PIECES = 30
 
 _OPENING = struct.Struct(">B16s")
 _CHECKSUM = struct.Struct(">I")
-_FEATURES = struct.Struct(">8s4H")
+_FEATURES = struct.Struct(">8s4HB")
 _PIECE = struct.Struct(">BB")
 _BOX_STEPS = 0xFFFF
+_UNDER_15 = 1  # the one flag
 
 
 @dataclass(frozen=True)
@@ -33,19 +34,23 @@ class Features:
     stem: bytes  # the bundle's `stem_id`
     box: Box  # where the frame lies on the film
     coded: bytes
+    under_15: bool = False
 
     def pack(self) -> bytes:
         edges = (round(edge * _BOX_STEPS) for edge in self.box)
-        return _seal(self.case, _FEATURES.pack(self.stem, *edges) + self.coded)
+        flags = _UNDER_15 if self.under_15 else 0
+        return _seal(self.case, _FEATURES.pack(self.stem, *edges, flags) + self.coded)
 
     @classmethod
     def unpack(cls, payload: bytes) -> Self:
         case, body = _unseal(payload, _FEATURES)
-        stem, *edges = _FEATURES.unpack_from(body)
+        stem, *edges, flags = _FEATURES.unpack_from(body)
         box = Box(*(edge / _BOX_STEPS for edge in edges))
         if box.left >= box.right or box.top >= box.bottom:
             raise RefusedError("The message's crop rectangle is empty.")
-        return cls(case, stem, box, body[_FEATURES.size :])
+        if flags & ~_UNDER_15:
+            raise RefusedError("The message sets a flag that this cxrelay does not know.")
+        return cls(case, stem, box, body[_FEATURES.size :], under_15=bool(flags))
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,29 @@
 
 import json
 from collections.abc import Sequence
+from enum import StrEnum
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
 NUMBER_WORDS = {2: "two", 3: "three", 4: "four", 5: "five"}
+
+
+class Review(StrEnum):
+    """Why a film needs a clinician's review, the most pressing first."""
+
+    ABNORMAL = "abnormal"
+    CHILD = "under_15"
+    UNFAMILIAR = "unfamiliar"
+    DISAGREEMENT = "members_disagree"
+
+
+REVIEW_WORDS = {
+    Review.ABNORMAL: "abnormal film",
+    Review.CHILD: "patient under 15",
+    Review.UNFAMILIAR: "film unlike the training data",
+    Review.DISAGREEMENT: "the models disagree",
+}
 
 
 class Result(BaseModel):
@@ -21,6 +39,7 @@ class Result(BaseModel):
     abnormality: float | None = None
     flagged: tuple[str, ...] = ()
     needs_review: bool = False
+    review_reasons: tuple[Review, ...] = ()
     provisional: bool = False
     payload_bytes: int | None = None
     features_sha256: str | None = None
@@ -34,21 +53,25 @@ class Result(BaseModel):
     def needs_clinician(self) -> bool:
         return bool(self.flagged) or self.needs_review
 
+    @property
+    def review_words(self) -> str:
+        return "; ".join(REVIEW_WORDS[reason] for reason in self.review_reasons)
+
     def json_for(self, file: str) -> str:
         """The result with its file's name, which only the device knows."""
         return json.dumps({"file": file, **self.model_dump()})
 
 
 def headline(
-    suspected: Sequence[str] | None, findings: Sequence[str] = (), needs_review: bool = False
+    suspected: Sequence[str] | None, findings: Sequence[str] = (), reasons: Sequence[Review] = ()
 ) -> str:
     """`suspected` is None for a film that was not assessed. A film is never called healthy."""
     if suspected is None:
         return "Not assessed"
     if suspected:
         text = f"{' or '.join(suspected)} suspected"
-    elif needs_review:
-        text = "abnormal film: needs review"
+    elif reasons:
+        text = f"{REVIEW_WORDS[reasons[0]]}: needs review"
     elif len(findings) == 1:
         text = f"{findings[0]} not suspected"
     else:

@@ -50,11 +50,11 @@ def up(**options: Any) -> None:
 @setting_option("bundle")
 @click.option("--once", is_flag=True, help="Stop after the results, and serve no longer.")
 def demo(paths: tuple[Path, ...], once: bool, **options: Any) -> None:
-    """Run `up` in a temporary folder, fed with the films in PATHS or with a sample."""
+    """Run `up` in a temporary folder, fed with the films in PATHS or with two samples."""
     from cxrelay_local.demo import SAMPLE_NOTE, feed, print_results, sample_film
     from cxrelay_local.relay import open_relay
 
-    films = _films_in(paths or (sample_film(),))
+    films = _films_in(paths or (sample_film("RG1"), sample_film("RG3")))
     with tempfile.TemporaryDirectory(prefix="cxrelay-demo-") as home:
         options |= {name: Path(home, name) for name in ("state", "watch", "results")}
         settings = Settings.model_construct(**options)
@@ -80,12 +80,16 @@ def demo(paths: tuple[Path, ...], once: bool, **options: Any) -> None:
 @click.command()
 @click.argument("paths", nargs=-1, required=True, type=EXISTING)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+@click.option("--offline", is_flag=True, help="Give the device's own, provisional result.")
 @setting_option("backend")
 @setting_option("bundle")
-def diagnose(paths: tuple[Path, ...], as_json: bool, backend: str, bundle: Path) -> None:
+def diagnose(
+    paths: tuple[Path, ...], as_json: bool, offline: bool, backend: str, bundle: Path
+) -> None:
     """Diagnose each file in PATHS, which may be folders, with no broker and nothing stored."""
     films = _films_in(paths)
-    for film, result in zip(films, diagnose_files(films, Bundle(bundle), backend), strict=True):
+    results = diagnose_files(films, Bundle(bundle), backend, offline=offline)
+    for film, result in zip(films, results, strict=True):
         click.echo(result.json_for(str(film)) if as_json else describe(str(film), result))
 
 

@@ -16,14 +16,14 @@ from cxrelay_edge.intake import result_path
 from cxrelay_local.diagnose import describe
 
 SAMPLE_NOTE = (
-    "The sample is RG1, a real chest film from the pydicom-data package. It shows masses, which "
-    "are none of the model's four classes, so no label can be right. What matters is "
-    "whether it reaches a clinician."
+    "The samples are real films from the pydicom-data package. RG1 is a chest with masses, which "
+    "are none of the model's four classes, so no label can be right: what matters is that it "
+    "reaches a clinician. RG3 is a leg, which the device refuses before anything is sent."
 )
 
 
-def sample_film() -> Path:
-    return Path(str(files("data_store") / "data" / "RG1_UNCR.dcm"))
+def sample_film(name: str = "RG1") -> Path:
+    return Path(str(files("data_store") / "data" / f"{name}_UNCR.dcm"))
 
 
 def feed(films: list[Path], settings: Settings) -> dict[Path, Path]:

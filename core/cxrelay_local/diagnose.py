@@ -1,49 +1,38 @@
 """Files through stem, codec and ensemble, with no services between them."""
 
-import os
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from queue import SimpleQueue
 
 from cxrelay.bundle import Bundle
+from cxrelay.diagnosis import Diagnoser
 from cxrelay.errors import RefusedError
 from cxrelay.files import walk_files
 from cxrelay.film import read_film
 from cxrelay.result import Result
-from cxrelay_cloud.ensemble import Ensemble
-from cxrelay_edge.encoder import Encoder, case_key, open_encoder
-
-MAX_THREADS = 4  # a quarter of the work holds the interpreter lock, so more would only wait
+from cxrelay_edge.encoder import Encoder
+from cxrelay_local.parallel import in_parallel
 
 
 def files_in(paths: Iterable[Path]) -> list[Path]:
     return [file for path in paths for file in (walk_files(path) if path.is_dir() else [path])]
 
 
-def diagnose_files(files: list[Path], bundle: Bundle, backend: str) -> Iterator[Result]:
-    """In the files' order, on a thread a core. No two threads share a model at one time."""
-    idle: SimpleQueue[tuple[Encoder, Ensemble]] = SimpleQueue()
+def diagnose_files(
+    files: list[Path], bundle: Bundle, backend: str, *, offline: bool = False
+) -> Iterator[Result]:
+    def new_worker(encoder: Encoder) -> Callable[[Path], Result]:
+        diagnoser = Diagnoser(bundle, offline=offline)
 
-    def diagnose(file: Path) -> Result:
-        encoder, ensemble = models = idle.get()
-        try:
-            film = read_film(file)
-            # Nothing leaves this machine, so the case key needs no secret.
-            return ensemble.diagnose(
-                encoder.encode(case_key(film, b""), encoder.frame(film))
-            ).result
-        except RefusedError as refusal:
-            return Result.refusal(str(refusal))
-        finally:
-            idle.put(models)
+        def diagnose(file: Path) -> Result:
+            try:
+                film = read_film(file)
+                return diagnoser.diagnose(encoder.encode(film, encoder.frame(film))).result
+            except RefusedError as refusal:
+                return Result.refusal(str(refusal))
 
-    threads = min(len(files), os.cpu_count() or 1, MAX_THREADS)
-    with ExitStack() as stack:
-        for _ in range(threads):
-            idle.put((stack.enter_context(open_encoder(bundle, backend)), Ensemble(bundle)))
-        yield from stack.enter_context(ThreadPoolExecutor(threads)).map(diagnose, files)
+        return diagnose
+
+    return in_parallel(new_worker, files, bundle, backend)
 
 
 def describe(name: str, result: Result) -> str:
@@ -51,5 +40,8 @@ def describe(name: str, result: Result) -> str:
     detail = result.reason
     if result.probabilities:
         scores = ", ".join(f"{label} {share:.1%}" for label, share in result.probabilities.items())
-        detail = f"{scores}; {result.payload_bytes:,} bytes"
-    return f"{name if name.isprintable() else ascii(name)}: {result.headline}\n    {detail}"
+        detail = f"{scores}; abnormality {result.abnormality:.1%}; {result.payload_bytes:,} bytes"
+    if result.flagged and result.needs_review:
+        detail = f"{detail}\n    Needs review: {result.review_words}"
+    headline = f"{result.headline} (provisional)" if result.provisional else result.headline
+    return f"{name if name.isprintable() else ascii(name)}: {headline}\n    {detail}"

@@ -1,4 +1,4 @@
-"""The device's half of a diagnosis: a film in, about a kilobyte out."""
+"""The device's half of a diagnosis: a film in, a few hundred bytes out."""
 
 import hmac
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from cxrelay.bundle import GATE, LUNG_FINDER, STEM, Bundle
 from cxrelay.film import Film
-from cxrelay.framing import Frame, frame_lungs, make_thumbnail
-from cxrelay.gate import check_view
+from cxrelay.framing import Frame
+from cxrelay.gate import admit
 from cxrelay.litert import Model
 from cxrelay.messages import Features
 from cxrelay_edge.backends import Stem, open_stem
@@ -22,14 +22,13 @@ class Encoder:
     stem: Stem
 
     def frame(self, film: Film) -> Frame:
-        settings = self.bundle.manifest.preprocessing
-        thumbnail = make_thumbnail(film, settings)
-        check_view(thumbnail, self.gate)
-        return frame_lungs(thumbnail, self.finder, settings)
+        return admit(film, self.gate, self.finder, self.bundle.manifest.preprocessing)
 
-    def encode(self, case: str, frame: Frame) -> Features:
+    def encode(self, film: Film, frame: Frame, secret: bytes = b"") -> Features:
+        """Only a message that leaves this machine needs a secret in its case key."""
         coded = self.bundle.codec.encode(self.stem(frame.tensor))
-        return Features(case, self.bundle.stem_id, frame.box, coded)
+        case = case_key(film, secret)
+        return Features(case, self.bundle.stem_id, frame.box, coded, film.under_15)
 
 
 @contextmanager

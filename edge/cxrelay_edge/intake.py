@@ -15,7 +15,7 @@ from cxrelay.files import write_durably
 from cxrelay.film import read_film
 from cxrelay.result import Result, short_code
 from cxrelay.services import POLL_S
-from cxrelay_edge.encoder import Encoder, case_key
+from cxrelay_edge.encoder import Encoder
 from cxrelay_edge.folder import Arrival, WatchedFolder
 from cxrelay_edge.outbox import Outbox
 from cxrelay_edge.picture import PictureMaker
@@ -81,7 +81,7 @@ class Intake:
                 return
             self._outbox.add_refusal(name, signature, Result.refusal(str(refusal)))
         else:
-            features = self._encoder.encode(case_key(film, self._outbox.secret), frame)
+            features = self._encoder.encode(film, frame, self._outbox.secret)
             # The picture is made now, as the file may be gone by the time it is wanted.
             self._outbox.add_study(name, signature, features, self._make_picture(frame))
             self._on_study()

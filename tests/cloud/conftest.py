@@ -2,20 +2,21 @@ from contextlib import closing
 
 import pytest
 
+from cxrelay.diagnosis import Diagnoser
 from cxrelay.film import decode_film
-from cxrelay_cloud.ensemble import Ensemble
 from cxrelay_cloud.store import Store
 from tests.films import chest, saved
 
 
 @pytest.fixture(scope="session")
 def features(encoder):
-    return encoder.encode("ab" * 16, encoder.frame(decode_film(saved(chest()))))
+    film = decode_film(saved(chest()))
+    return encoder.encode(film, encoder.frame(film))
 
 
 @pytest.fixture(scope="session")
 def diagnosis(bundle, features):
-    return Ensemble(bundle).diagnose(features)
+    return Diagnoser(bundle).diagnose(features)
 
 
 @pytest.fixture

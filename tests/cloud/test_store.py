@@ -23,7 +23,7 @@ def test_the_migrations_build_todays_schema(store, tmp_path):
 
 def test_the_first_diagnosis_of_a_case_stands(store, diagnosis):
     store.add(HERE, "key", b"", diagnosis)
-    assert store.add(HERE, "key", b"", replace(diagnosis, heat_label="other")) == diagnosis
+    assert store.add(HERE, "key", b"", replace(diagnosis, label_names={})) == diagnosis
     assert [(case.address, case.diagnosis) for case in store] == [(HERE, diagnosis)]
 
 

@@ -27,12 +27,24 @@ def test_any_features_come_back_exactly(features):
     assert np.array_equal(CODEC.decode(CODEC.encode(features)), features)
 
 
-def test_the_code_is_within_its_state_of_the_entropy():
+def entropy_in_bytes(samples):
+    """Of one sample, for a coder that knew only each channel's frequencies."""
     bits = 0
-    for channel in SAMPLES.reshape(-1, 3).T:
+    for channel in samples.reshape(-1, 3).T:
         shares = np.unique(channel, return_counts=True)[1] / len(channel)
         bits -= 20 * (shares * np.log2(shares)).sum()
-    assert np.mean([len(CODEC.encode(sample)) for sample in SAMPLES]) < bits / 8 + 4.5
+    return bits / 8
+
+
+def test_the_code_is_within_its_state_of_the_entropy():
+    mean = np.mean([len(CODEC.encode(sample)) for sample in SAMPLES])
+    assert mean < entropy_in_bytes(SAMPLES) + 4.5
+
+
+def test_features_like_their_neighbours_cost_less():
+    smooth = np.random.default_rng(0).integers(-3, 4, (500, 1, 1, 3), np.int8) + 0 * SAMPLES
+    codec = Codec(fit_tables(smooth), SHAPE)
+    assert np.mean([len(codec.encode(each)) for each in smooth]) < entropy_in_bytes(smooth) / 2
 
 
 def test_a_code_that_is_too_short_or_too_long_is_refused():

@@ -120,3 +120,24 @@ def test_vendors_files_are_read_whole_or_refused_when_cut(data, name):
     assert len(np.unique(read_film(path).pixels)) > 100
     with pytest.raises(RefusedError):
         decode_film(path.read_bytes()[:-20_000])
+
+
+@pytest.mark.parametrize(
+    ("tags", "under_15"),
+    [
+        ({}, False),
+        ({"PatientAge": "014Y"}, True),
+        ({"PatientAge": "015Y"}, False),
+        ({"PatientAge": "018M"}, True),
+        ({"PatientAge": "000D"}, True),
+        ({"PatientAge": "9"}, True),
+        ({"PatientAge": "12 years"}, True),
+        ({"PatientAge": "000Y"}, False),
+        ({"PatientAge": "unknown", "PatientBirthDate": ""}, False),
+        ({"PatientBirthDate": "20120103", "StudyDate": "20270102"}, True),
+        ({"PatientBirthDate": "20120102", "StudyDate": "20270102"}, False),
+        ({"PatientAge": "000Y", "PatientBirthDate": "2026.06.01", "ContentDate": "20270102"}, True),
+    ],
+)
+def test_the_header_says_whether_the_patient_is_under_15(tags, under_15):
+    assert decode_film(dicom(dataset(chest(), **tags))).under_15 == under_15

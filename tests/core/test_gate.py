@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from cxrelay.errors import RefusedError
-from cxrelay.film import Film, read_film
+from cxrelay.film import Film, decode_film, read_film
 from cxrelay_local.demo import sample_film
-from tests.films import chest
+from tests.films import chest, photographed
 
 
 def is_taken(encoder, path):
@@ -31,8 +31,15 @@ def test_a_wrong_image_is_refused_by_name(encoder, change, cause):
         encoder.frame(Film(change(chest()).astype(np.float32)))
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_photograph_of_a_film_on_a_light_box_is_framed_like_the_film(encoder, seed):
+    film, photograph = Film(chest().astype(np.float32)), decode_film(photographed(chest(), seed))
+    frames = [encoder.frame(each).lungs.ravel() for each in (film, photograph)]
+    assert np.corrcoef(frames)[0, 1] > 0.8
+
+
 def test_a_leg_is_refused_and_a_chest_is_not(encoder):
-    assert not is_taken(encoder, sample_film().with_name("RG3_UNCR.dcm"))
+    assert not is_taken(encoder, sample_film("RG3"))
     assert is_taken(encoder, sample_film())
 
 

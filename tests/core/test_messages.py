@@ -8,12 +8,14 @@ from cxrelay.messages import Features, PicturePiece, Reply, named_case
 from cxrelay.result import Result
 
 CASE = "00112233445566778899aabbccddeeff"
-FEATURES = Features(CASE, b"stem-id!", Box(0, 0.2, 0.8, 1), b"coded")
+FEATURES = Features(CASE, b"stem-id!", Box(0, 0.2, 0.8, 1), b"coded", under_15=True)
 
 
 def test_features_keep_their_documented_layout():
     payload = FEATURES.pack()
-    assert payload[:-4] == bytes.fromhex(f"01{CASE}") + b"stem-id!\0\0\x33\x33\xcc\xcc\xff\xffcoded"
+    assert (
+        payload[:-4] == bytes.fromhex(f"01{CASE}") + b"stem-id!\0\0\x33\x33\xcc\xcc\xff\xff\1coded"
+    )
     assert Features.unpack(payload) == FEATURES
 
 

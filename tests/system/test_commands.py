@@ -20,14 +20,17 @@ from tests.processes import cxrelay, json_lines, wait_for
 RESULT_KEYS = {
     *("file", "case", "status", "reason", "headline", "label", "probabilities", "abnormality"),
     *("flagged", "needs_review", "provisional", "payload_bytes", "features_sha256", "bundle"),
+    "review_reasons",
 }
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_the_demo_diagnoses_the_sample_through_cosim_and_serves_until_stopped(start, stop):
+def test_the_demo_diagnoses_a_chest_refuses_a_leg_and_serves_until_stopped(start, stop):
     demo = start("demo")
     (case,) = json.load(urlopen(f"{demo.dashboard}api/cases"))
     assert f"RG1_UNCR.dcm: {case['headline']}" in demo.output
+    assert "RG3_UNCR.dcm: Not assessed" in demo.output
+    assert case["flagged"] or case["needs_review"]
     assert "through cosim" in demo.output
     assert "masses" in demo.output
     demo.process.send_signal(stop)
@@ -51,6 +54,18 @@ def test_diagnose_gives_one_result_a_file_and_the_same_on_both_backends(tmp_path
     assert set(film) == set(notes) == RESULT_KEYS
     assert (film["status"], notes["status"]) == ("ok", "refused")
     assert results == json_lines("diagnose", tmp_path, "--json", "--backend", "cpu")
+
+
+def test_the_offline_result_is_provisional_and_from_the_same_features(tmp_path):
+    (film := tmp_path / "child.dcm").write_bytes(dicom(dataset(chest(), PatientAge="007Y")))
+    (final,), (offline,) = (
+        json_lines("diagnose", film, "--json", "--backend", "cpu", *more)
+        for more in ([], ["--offline"])
+    )
+    assert (final["provisional"], offline["provisional"]) == (False, True)
+    assert final["features_sha256"] == offline["features_sha256"]
+    assert final["probabilities"] != offline["probabilities"]
+    assert "under_15" in set(final["review_reasons"]) & set(offline["review_reasons"])
 
 
 def test_no_identity_leaves_the_device(start, tmp_path):

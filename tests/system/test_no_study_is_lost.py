@@ -1,16 +1,15 @@
 """Kills and outages. CXRELAY_SOAK=full runs them at full size."""
 
 import json
-import os
 import shutil
 import time
 from contextlib import closing
 
 from cxrelay_cloud.store import Store
 from tests.films import another_chest, saved
-from tests.processes import json_lines, wait_for
+from tests.processes import FULL_SIZE, json_lines, wait_for
 
-FILMS, OUTAGE_S = (200, 60) if os.environ.get("CXRELAY_SOAK") == "full" else (32, 3)
+FILMS, OUTAGE_S = (200, 60) if FULL_SIZE else (32, 3)
 
 
 def drop(folder, numbers):

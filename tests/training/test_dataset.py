@@ -1,7 +1,7 @@
 import pytest
 
 from cxrelay.errors import CxrelayError
-from cxrelay_training.dataset import read_training_set, read_views
+from cxrelay_training.dataset import Example, read_training_set, read_views, source_to_leave_out
 
 ROWS = [
     f"{label}/{number}.png,{label},patient {label} {number // 2}"
@@ -85,3 +85,32 @@ def test_another_encoding_is_named(read):
 def test_views_need_wrong_images(read, tmp_path):
     with pytest.raises(CxrelayError, match="lateral_chest"):
         read_views([tmp_path])
+
+
+@pytest.mark.parametrize("row", ["tb/0.png,0.1,0.2,0.5,1", 'tb\\0.png,"0,1","0,2","0,5",1'])
+def test_lesion_boxes_come_from_the_table_beside_the_manifest(read, tmp_path, row):
+    (tmp_path / "boxes.csv").write_text(f"path,x0,y0,x1,y1\n{row}")
+    boxed = {each.path: each.lesions for each in read(CLEAN) if each.lesions}
+    assert boxed == {tmp_path / "tb" / "0.png": ((0.1, 0.2, 0.5, 1),)}
+
+
+def test_a_box_in_pixels_is_named(read, tmp_path):
+    (tmp_path / "boxes.csv").write_text("path,x0,y0,x1,y1\ntb/0.png,10,20,50,90")
+    with pytest.raises(CxrelayError, match=r"boxes\.csv, line 2.*fractions"):
+        read(CLEAN)
+
+
+def test_the_smallest_source_that_can_judge_a_model_is_left_out():
+    sizes = {"large": (90, 90), "small": (60, 60), "tiny": (9, 9), "all sick": (0, 70)}
+    examples = [
+        Example(None, label, split, "", source)
+        for source, counts in sizes.items()
+        for label, count in zip(("normal", "tb"), counts, strict=True)
+        for split in ("train", "val") * count
+    ]
+    assert source_to_leave_out(examples, None) == "small"
+    assert source_to_leave_out(examples, "tiny") == "tiny"
+    with pytest.raises(CxrelayError, match="Sources: all sick, large"):
+        source_to_leave_out(examples, "typo")
+    with pytest.raises(CxrelayError, match="a label has no films"):
+        source_to_leave_out([each for each in examples if each.source == "small"], "small")

@@ -8,32 +8,33 @@ from tests.films import another_chest, chest, saved
 from tests.processes import json_lines
 
 
-def test_a_folder_of_own_labels_trains_through_a_kill_to_a_bundle_that_serves(
-    backbones, start, tmp_path
-):
-    for number in range(24):
-        (folder := tmp_path / "films" / ("Normal", "Silicosis")[number % 2]).mkdir(
-            parents=True, exist_ok=True
-        )
-        (folder / f"{number}.png").write_bytes(saved(another_chest(number)))
-    (folder / "notes.txt").write_text("no image")
-    train = ("train", "films", "--out", "bundle", "--recipe", "trial")
+def test_own_labels_train_through_a_kill_to_bundles_that_serve(backbones, start, tmp_path):
+    rows = ["path,label,source", "notes.txt,Silicosis,north"]
+    for number in range(30):
+        (tmp_path / f"{number}.png").write_bytes(saved(another_chest(number)))
+        label, source = ("Normal", "Silicosis")[number % 2], "north" if number > 5 else "south"
+        rows.append(f"{number}.png,{label},{source}")
+    (tmp_path / "notes.txt").write_text("no image")
+    (tmp_path / "films.csv").write_text("\n".join(rows))
+    (tmp_path / "boxes.csv").write_text("path,x0,y0,x1,y1\n7.png,0.2,0.2,0.4,0.4")
+    train = ("train", "films.csv", "--out", "bundle", "--recipe", "trial", "--leave-out", "south")
 
     first = start(*train)
-    first.wait_for_output("mimic:")
+    first.wait_for_output("first-stem:")
     first.kill()
-    (teacher,) = tmp_path.glob("*/*/teacher.weights.h5")
-    assert "Leaving out films/Silicosis/notes.txt" in first.output
+    (teacher,) = tmp_path.glob("*/*/first-teacher.weights.h5")
+    assert "Leaving out notes.txt" in first.output
     written = teacher.stat().st_mtime_ns
-    second = start(*train)
-    second.wait_for_output("Wrote bundle", 600)
+    start(*train).wait_for_output("Wrote bundle", 900)
     assert teacher.stat().st_mtime_ns == written
-    assert "joint: 100%" in second.output
 
-    (result,) = json_lines("diagnose", folder / "1.png", "--json", "--bundle", tmp_path / "bundle")
-    assert list(result["probabilities"]) == ["normal", "silicosis"]
-    assert result["bundle"] == Bundle(tmp_path / "bundle").id
-    assert "research use" in (tmp_path / "bundle" / "MODEL_CARD.md").read_text()
+    for name, offline in (("bundle", []), ("bundle.left-out", ["--offline"])):
+        options = "--json", "--backend", "cpu", "--bundle", tmp_path / name, *offline
+        (result,) = json_lines("diagnose", tmp_path / "1.png", *options)
+        assert list(result["probabilities"]) == ["normal", "silicosis"]
+        assert result["bundle"] == Bundle(tmp_path / name).id
+        card = (tmp_path / name / "MODEL_CARD.md").read_text()
+        assert ("north" in card, "south" in card) == (True, name == "bundle")
 
 
 def test_the_shipped_float_stem_is_the_int8_one_before_rounding(bundle, encoder):

@@ -1,23 +1,17 @@
 import numpy as np
-import pytest
 
-from cxrelay_training.stacking import fit_stacker, thresholds
+from cxrelay_training.evaluation.metrics import calibration
+from cxrelay_training.stacking import fit_stacker
 
 
-def test_the_stacker_learns_which_member_to_trust(tmp_path):
+def test_the_stacker_learns_which_member_to_trust_and_how_far(tmp_path):
     rng = np.random.default_rng(0)
     truth = rng.integers(3, size=4000).astype(np.int32)
-    logits = rng.normal(0, [[1], [5]], (4000, 2, 3)).astype(np.float32)
+    logits = rng.normal(0, [[1], [5]], (4000, 2, 4)).astype(np.float32)
     logits[np.arange(4000), 0, truth] += 3
-    chances = fit_stacker(logits[:3000], truth[:3000], tmp_path / "stacker").predict_on_batch(
-        logits[3000:]
-    )
-    assert np.mean(logits[3000:].mean(axis=1).argmax(-1) == truth[3000:]) < 0.6
-    assert np.mean(chances.argmax(-1) == truth[3000:]) > 0.93
-
-
-def test_thresholds_catch_the_wanted_share_of_the_sick():
-    sick = np.linspace(0, 1, 101)
-    fields = thresholds(np.column_stack([1 - sick, sick]), np.ones(101, int), ["normal", "tb"])
-    assert fields["abnormality_threshold"] == pytest.approx(0.03, abs=0.011)
-    assert fields["finding_thresholds"] == pytest.approx({"tb": 0.1}, abs=0.011)
+    logits[:, 0, -1] += np.where(truth == 0, -1, 1)
+    stacker = fit_stacker(logits[:3000], truth[:3000], 0, tmp_path / "stacker")
+    chances, truth = stacker.predict_on_batch(logits[3000:]), truth[3000:]
+    assert np.mean(logits[3000:, :, :3].mean(axis=1).argmax(-1) == truth) < 0.6
+    assert np.mean(chances[:, :3].argmax(-1) == truth) > 0.93
+    assert calibration(truth != 0, chances[:, 3])["error"] < 0.05

@@ -10,13 +10,17 @@ from PIL import Image, ImageFilter
 from cxrelay.framing import Preprocessing, stretch
 
 Pixels = NDArray[np.uint8]
-Affine = tuple[float, ...]
+Affine = NDArray[np.float64]
 
 
-def augment(frame: Pixels, rng: Generator, settings: Preprocessing) -> Pixels:
-    image = Image.fromarray(frame)
+def augment(
+    frame: Pixels, mask: Pixels, rng: Generator, settings: Preprocessing
+) -> tuple[Pixels, Pixels]:
+    """The mask, which may be coarser, moves with the frame."""
+    image, marks = Image.fromarray(frame), Image.fromarray(mask)
     if rng.random() < 0.85:
-        image = warp(image, random_affine(rng, image.width, zoom=(0.88, 1.04), shift=0.04))
+        affine = random_affine(rng, zoom=(0.88, 1.04), shift=0.04)
+        image, marks = warp(image, affine), warp(marks, affine)
     if (focus := rng.random()) < 0.3:
         image = image.filter(ImageFilter.GaussianBlur(rng.uniform(0.3, 1.0)))
     elif focus < 0.65:
@@ -32,23 +36,39 @@ def augment(frame: Pixels, rng: Generator, settings: Preprocessing) -> Pixels:
     if rng.random() < 0.6:
         image.save(saved := BytesIO(), "JPEG", quality=int(rng.integers(40, 96)))
         image = Image.open(saved)
-    return stretch(np.asarray(image), settings)
+    return stretch(np.asarray(image), settings), np.asarray(marks)
 
 
-def random_affine(rng: Generator, side: int, zoom: tuple[float, float], shift: float) -> Affine:
-    """Maps output to input, so a zoom above 1 leaves a margin. Half are mirrored."""
+def random_affine(
+    rng: Generator, zoom: tuple[float, float], shift: float, squash: float = 0.05
+) -> Affine:
+    """Maps output to input on a unit square, so a zoom above 1 leaves a margin. Half mirror."""
     angle = np.radians(rng.uniform(-7, 7))
-    scale = rng.uniform(*zoom) * rng.uniform(0.95, 1.05, 2) * (rng.choice((-1, 1)), 1)
+    scale = rng.uniform(*zoom) * rng.uniform(1 - squash, 1 + squash, 2) * (rng.choice((-1, 1)), 1)
     linear = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * scale
-    centre = np.full(2, side / 2)
-    offset = centre - linear @ centre + rng.uniform(-shift, shift, 2) * side
-    return tuple(np.column_stack([linear, offset]).ravel())
+    offset = 0.5 - linear.sum(axis=1) / 2 + rng.uniform(-shift, shift, 2)
+    return np.column_stack([linear, offset])
 
 
 def warp(image: Image.Image, affine: Affine, fill: int = 0) -> Image.Image:
+    in_pixels = (affine * (1, 1, image.width)).ravel().tolist()
     return image.transform(
-        image.size, Image.Transform.AFFINE, affine, Image.Resampling.BICUBIC, fillcolor=fill
+        image.size, Image.Transform.AFFINE, in_pixels, Image.Resampling.BICUBIC, fillcolor=fill
     )
+
+
+def warp_into_room(film: Image.Image, affine: Affine, rng: Generator) -> Image.Image:
+    """As a photograph shows a film: washed out, on a light box, among other things."""
+    darkest, brightest = rng.uniform(0, 70), rng.uniform(150, 255)
+    film = film.point(np.linspace(darkest, brightest, 256).round().tolist())
+    things = rng.integers(0, rng.integers(30, 256), rng.integers(2, 10, 2), np.uint8)
+    room = Image.fromarray(things).resize(film.size, Image.Resampling(rng.choice((0, 2, 3))))
+    share = rng.uniform(0.72, 1, (2, 1))  # of the light box that the film covers
+    sheet = Image.new("L", film.size, 255)
+    light_box = warp(sheet, affine * share + (1 - share) / 2 * (0, 0, 1))
+    room.paste(int(rng.uniform(brightest, 256)), mask=light_box)
+    room.paste(warp(film, affine), mask=warp(sheet, affine))
+    return room
 
 
 def random_tone(pixels: Pixels, rng: Generator, strength: float) -> NDArray[np.float32]:

@@ -1,4 +1,4 @@
-"""Pretrained backbones, each cut in two where its grid is an eighth of the image's side.
+"""Pretrained backbones, each cut in two where its grid is a sixteenth of the image's side.
 
 Layers carry the names of timm's checkpoints, so one loader serves them all. They pad on both
 sides and use PyTorch's epsilon, as the weights expect; `keras.applications` does neither.
@@ -21,18 +21,28 @@ IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
 IMAGENET_STD = np.array([0.229, 0.224, 0.225])
 
 
-def _unit(x: Tensor, conv: str, norm: str, width: int | None, kernel: int, stride: int) -> Tensor:
-    """A convolution, depthwise where no width is given, and its batch norm."""
+def _convolution(x: Tensor, name: str, width: int | None, kernel: int, stride: int = 1) -> Tensor:
+    """Depthwise where no width is given."""
     if stride > 1 and kernel > 1:
         x = layers.ZeroPadding2D(kernel // 2)(x)
     padding = "same" if stride == 1 else "valid"
-    shared = {"strides": stride, "padding": padding, "use_bias": False, "name": conv}
-    layer = (
-        layers.Conv2D(width, kernel, **shared)
-        if width
-        else layers.DepthwiseConv2D(kernel, **shared)
-    )
-    return layers.BatchNormalization(momentum=0.9, epsilon=1e-5, name=norm)(layer(x))
+    shared = {"strides": stride, "padding": padding, "use_bias": False, "name": name}
+    if width:
+        return layers.Conv2D(width, kernel, **shared)(x)
+    return layers.DepthwiseConv2D(kernel, **shared)(x)
+
+
+def _norm(x: Tensor, name: str) -> Tensor:
+    return layers.BatchNormalization(momentum=0.9, epsilon=1e-5, name=name)(x)
+
+
+def _unit(x: Tensor, conv: str, norm: str, width: int | None, kernel: int, stride: int) -> Tensor:
+    return _norm(_convolution(x, conv, width, kernel, stride), norm)
+
+
+def _opening(x: Tensor, conv: str, norm: str) -> Tensor:
+    x = layers.ReLU()(_unit(x, conv, norm, 64, 7, 2))
+    return layers.MaxPool2D(3, 2)(layers.ZeroPadding2D(1)(x))
 
 
 def _resnet_stage(x: Tensor, stage: int) -> Tensor:
@@ -48,13 +58,14 @@ def _resnet_stage(x: Tensor, stage: int) -> Tensor:
 
 
 def _resnet18_front(x: Tensor) -> Tensor:
-    x = layers.ReLU()(_unit(x, "conv1", "bn1", 64, 7, 2))
-    x = layers.MaxPool2D(3, 2)(layers.ZeroPadding2D(1)(x))
-    return _resnet_stage(_resnet_stage(x, 1), 2)
+    x = _opening(x, "conv1", "bn1")
+    for stage in (1, 2, 3):
+        x = _resnet_stage(x, stage)
+    return x
 
 
 def _resnet18_back(x: Tensor) -> Tensor:
-    return _resnet_stage(_resnet_stage(x, 3), 4)
+    return _resnet_stage(x, 4)
 
 
 # Width, blocks and first stride of each stage of inverted residuals.
@@ -81,12 +92,35 @@ def _mobilenet_front(x: Tensor) -> Tensor:
     x = layers.ReLU(6)(_unit(x, "conv_stem", "bn1", 32, 3, 2))
     x = layers.ReLU(6)(_unit(x, "blocks.0.0.conv_dw", "blocks.0.0.bn1", None, 3, 1))
     x = _unit(x, "blocks.0.0.conv_pw", "blocks.0.0.bn2", 16, 1, 1)
-    return _mobilenet_stages(x, range(1, 3))
+    return _mobilenet_stages(x, range(1, 5))
 
 
 def _mobilenet_back(x: Tensor) -> Tensor:
-    x = _mobilenet_stages(x, range(3, 7))
+    x = _mobilenet_stages(x, range(5, 7))
     return layers.ReLU(6)(_unit(x, "conv_head", "bn2", 1280, 1, 1))
+
+
+def _dense_block(x: Tensor, block: int, depth: int) -> Tensor:
+    for layer in range(1, depth + 1):
+        at = f"features.denseblock{block}.denselayer{layer}"
+        y = layers.ReLU()(_norm(x, f"{at}.norm1"))
+        y = layers.ReLU()(_unit(y, f"{at}.conv1", f"{at}.norm2", 128, 1, 1))
+        x = layers.Concatenate()([x, _convolution(y, f"{at}.conv2", 32, 3)])
+    return x
+
+
+def _densenet121_front(x: Tensor) -> Tensor:
+    x = _opening(x, "features.conv0", "features.norm0")
+    for block, depth in enumerate((6, 12, 24), 1):
+        x = _dense_block(x if block == 1 else layers.AveragePooling2D(2)(x), block, depth)
+        x = layers.ReLU()(_norm(x, f"features.transition{block}.norm"))
+        x = _convolution(x, f"features.transition{block}.conv", x.shape[-1] // 2, 1)
+    return x
+
+
+def _densenet121_back(x: Tensor) -> Tensor:
+    x = _dense_block(layers.AveragePooling2D(2)(x), 4, 16)
+    return layers.ReLU()(_norm(x, "features.norm5"))
 
 
 @dataclass(frozen=True)
@@ -100,7 +134,7 @@ class Backbone:
         frame = keras.Input((side, side, 1))
         colour = layers.Rescaling(list(1 / IMAGENET_STD), list(-IMAGENET_MEAN / IMAGENET_STD))
         front = keras.Model(frame, self.front(colour(layers.Concatenate()([frame] * 3))))
-        middle = keras.Input(front.output_shape[1:])
+        middle = keras.Input((None, None, front.output_shape[-1]))
         back = keras.Model(middle, self.back(middle))
         weights = self.weights()
         for layer in front.layers + back.layers:
@@ -124,4 +158,5 @@ class Backbone:
 BACKBONES = {
     "resnet18": Backbone("timm/resnet18.a1_in1k", _resnet18_front, _resnet18_back),
     "mobilenetv2": Backbone("timm/mobilenetv2_100.ra_in1k", _mobilenet_front, _mobilenet_back),
+    "densenet121": Backbone("timm/densenet121.ra_in1k", _densenet121_front, _densenet121_back),
 }

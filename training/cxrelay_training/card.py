@@ -13,8 +13,8 @@ These weights are for research use. They are not a medical device.
 
 ## Members
 
-Accuracy is that of the int8 models on the `val` films. The stacker and the thresholds were fitted
-on those films, so the stacker's figure is optimistic.
+Each network's accuracy on the `val` films, before and after quantising. For the whole bundle's
+figures, run `cxrelay evaluate`.
 
 {members}
 
@@ -26,10 +26,12 @@ Films in the `train` and `val` splits. Add each source's credit and terms before
 """
 
 
-def model_card(bundle: Bundle, examples: list[Example], accuracy: dict[str, float]) -> str:
+def model_card(
+    bundle: Bundle, examples: list[Example], accuracies: dict[str, tuple[float, float]]
+) -> str:
     members = [
-        [name, BACKBONES[name].repository if name in BACKBONES else "", f"{share:.1%}"]
-        for name, share in accuracy.items()
+        [name, BACKBONES[name].repository if name in BACKBONES else "", *map("{:.1%}".format, both)]
+        for name, both in accuracies.items()
     ]
     labels = list(bundle.manifest.labels)
     counts = Counter((example.source, example.label) for example in examples)
@@ -39,7 +41,7 @@ def model_card(bundle: Bundle, examples: list[Example], accuracy: dict[str, floa
     ]
     return CARD.format(
         id=bundle.id,
-        members=_table(["model", "pretrained weights", "accuracy"], members),
+        members=_table(["model", "pretrained weights", "float", "int8"], members),
         data=_table(["source", *labels], data),
     )
 

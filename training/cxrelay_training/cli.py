@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from cxrelay_training.dataset import read_training_set, read_views
+from cxrelay_training.dataset import read_training_set, read_views, source_to_leave_out
 from cxrelay_training.recipe import RECIPES
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -19,6 +19,12 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
     type=click.Path(exists=True, path_type=Path),
     multiple=True,
     help="Images that are no frontal chest, to train a new gate and lettering finder.",
+)
+@click.option(
+    "--leave-out",
+    metavar="SOURCE",
+    help="The source that stands in for a new hospital.  [default: the smallest with enough "
+    "normal and diseased films]",
 )
 @click.option(
     "--recipe",
@@ -36,6 +42,7 @@ def train(
     data: Path,
     out: Path,
     views: tuple[Path, ...],
+    leave_out: str | None,
     recipe: str,
     checkpoints: Path | None,
     bfloat16: bool,
@@ -45,6 +52,7 @@ def train(
     Run the same command again to carry on after an interruption.
     """
     examples, other_views = read_training_set(data), read_views(views)
+    leave_out = source_to_leave_out(examples, leave_out)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     from cxrelay_training.pipeline import Run  # faults in the data show without this wait
 
@@ -52,9 +60,12 @@ def train(
         train=[example for example in examples if example.split == "train"],
         val=[example for example in examples if example.split == "val"],
         views=other_views,
+        left_out=leave_out,
         recipe=RECIPES[recipe],
         checkpoints=checkpoints or Path(f"{out.resolve()}.checkpoints"),
         bfloat16=bfloat16,
     )
-    bundle = run.write_bundle(out)
-    click.echo(f"Wrote bundle {bundle.id} to {out}. Try: cxrelay diagnose --bundle {out} FILM")
+    bundle = run.write_bundles(out, without := Path(f"{out.resolve()}.left-out"))
+    if leave_out:
+        click.echo(f"Wrote a bundle that has not seen {leave_out} to {without}.")
+    click.echo(f"Wrote bundle {bundle.id} to {out}. Next: cxrelay evaluate {out} {data}")

@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cxrelay.bundle import Manifest
 from cxrelay.errors import CxrelayError
 from cxrelay.files import walk_files
+from cxrelay.framing import Box
 
 NORMAL = "normal"
 FRONTAL, LATERAL = "frontal_chest", "lateral_chest"
@@ -20,7 +22,10 @@ SPLITS = {
     "test": "test",
     "external": "external",
 }
+ABBREVIATIONS = {"tb": "tuberculosis"}
 VAL_SHARE = 0.15
+MIN_LEFT_OUT = 50  # normal films, and as many diseased
+BOX_COLUMNS = ("x0", "y0", "x1", "y1")
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class Example:
     group: str  # one patient, or near duplicates
     source: str = ""
     lung_mask: Path | None = None
+    lesions: tuple[Box, ...] = ()
 
 
 def read_examples(data: Path) -> list[Example]:
@@ -45,6 +51,50 @@ def read_training_set(data: Path) -> list[Example]:
         examples = _set_val_aside(examples)
     _check(examples, data)
     return examples
+
+
+def in_labels_of(manifest: Manifest, examples: list[Example]) -> list[Example]:
+    """Under the bundle's own labels, whether the data says `covid`, `COVID-19` or `covid_19`."""
+
+    def letters(name: str) -> str:
+        return "".join(filter(str.isalnum, name.casefold()))
+
+    known = {short: label for short, label in ABBREVIATIONS.items() if label in manifest.labels}
+    known |= {letters(name): label for label, name in manifest.labels.items()}
+    known |= {letters(label): label for label in manifest.labels}
+    if unknown := {each.label for each in examples if letters(each.label) not in known}:
+        raise CxrelayError(
+            f"The bundle has no label {', '.join(map(repr, sorted(unknown)))}. "
+            f"Its labels are {', '.join(manifest.labels)}."
+        )
+    return [
+        each if each.label in manifest.labels else replace(each, label=known[letters(each.label)])
+        for each in examples
+    ]
+
+
+def source_to_leave_out(examples: list[Example], wanted: str | None) -> str | None:
+    """By default, the smallest that has enough normal and diseased films to judge a model by."""
+    sizes = Counter(
+        (each.source, each.label == NORMAL) for each in examples if each.split == "train"
+    )
+    needed = {(each.label, each.split) for each in examples if each.split in ("train", "val")}
+
+    def can_do_without(source: str) -> bool:
+        return needed <= {(each.label, each.split) for each in examples if each.source != source}
+
+    sources = sorted({source for source, _ in sizes if source})
+    if wanted is None:
+        mixed = [s for s in sources if min(sizes[s, True], sizes[s, False]) >= MIN_LEFT_OUT]
+        by_size = sorted(mixed, key=lambda source: sizes[source, True] + sizes[source, False])
+        return next(filter(can_do_without, by_size), None)
+    if wanted not in sources:
+        raise CxrelayError(
+            f"No training film's source is {wanted!r}. Sources: {', '.join(sources) or 'none'}."
+        )
+    if not can_do_without(wanted):
+        raise CxrelayError(f"Without {wanted!r}, a label has no films to train or validate on.")
+    return wanted
 
 
 def read_views(sets: Sequence[Path]) -> list[Example]:
@@ -68,14 +118,15 @@ def _from_folders(root: Path) -> Iterator[Example]:
 
 
 def _from_manifest(manifest: Path) -> Iterator[Example]:
-    for line, row in _rows(manifest):
+    boxes = _lesion_boxes(manifest.with_name("boxes.csv"))
+    for line, row in _rows(manifest, ("path", "label")):
         where = f"{manifest}, line {line}"
         if not row.get("path") or not row.get("label"):
             raise CxrelayError(f"{where}: every row needs a path and a label.")
         if (split := row.get("split", "").lower()) not in SPLITS:
             raise CxrelayError(f"{where}: the split {split!r} is not train, val, test or external.")
         files = {
-            column: manifest.parent / row[column].replace("\\", "/")
+            column: _beside(manifest, row[column])
             for column in ("path", "lung_mask")
             if row.get(column)
         }
@@ -89,25 +140,46 @@ def _from_manifest(manifest: Path) -> Iterator[Example]:
             group=row.get("group") or row["path"],
             source=row.get("source", ""),
             lung_mask=files.get("lung_mask"),
+            lesions=tuple(boxes[files["path"]]),
         )
 
 
-def _rows(manifest: Path) -> Iterator[tuple[int, dict[str, str]]]:
+def _lesion_boxes(table: Path) -> dict[Path, list[Box]]:
+    boxes: dict[Path, list[Box]] = defaultdict(list)
+    for line, row in _rows(table, ("path", *BOX_COLUMNS)) if table.is_file() else ():
+        try:
+            box = Box(*(float(row.get(edge, "").replace(",", ".")) for edge in BOX_COLUMNS))
+        except ValueError:
+            box = Box(0, 0, 0, 0)
+        if not (0 <= box.left < box.right <= 1 and 0 <= box.top < box.bottom <= 1):
+            raise CxrelayError(
+                f"{table}, line {line}: x0, y0, x1 and y1 must be a box's left, top, right and "
+                "bottom, as fractions of the film's width and height."
+            )
+        boxes[_beside(table, row.get("path", ""))].append(box)
+    return boxes
+
+
+def _beside(table: Path, name: str) -> Path:
+    return table.parent / name.replace("\\", "/")
+
+
+def _rows(table: Path, columns: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
     """The rows under the header, with the separator and title lines that a spreadsheet chose."""
     try:
-        lines = manifest.read_text("utf-8-sig").splitlines(keepends=True)
+        lines = table.read_text("utf-8-sig").splitlines(keepends=True)
     except UnicodeDecodeError as error:
-        raise CxrelayError(f"{manifest} is not UTF-8 text. Save it as CSV UTF-8.") from error
+        raise CxrelayError(f"{table} is not UTF-8 text. Save it as CSV UTF-8.") from error
     for separator in ",;\t":
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         for cells in reader:
             header = [cell.strip().lower().replace(" ", "_") for cell in cells]
-            if {"path", "label"} <= set(header):
+            if set(columns) <= set(header):
                 for row in reader:
                     if any(values := [cell.strip() for cell in row]):
                         yield reader.line_num, dict(zip(header, values, strict=False))
                 return
-    raise CxrelayError(f"{manifest} has no header row with the columns `path` and `label`.")
+    raise CxrelayError(f"{table} has no header row with the columns {', '.join(columns)}.")
 
 
 def _set_val_aside(examples: list[Example]) -> list[Example]:

@@ -3,11 +3,13 @@
 import time
 import zlib
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 from numpy.random import Generator
 from numpy.typing import NDArray
 from tqdm import tqdm
@@ -39,6 +41,19 @@ class Objective(keras.Model):
         return y_pred
 
 
+class Muon(keras.optimizers.Muon):
+    """Keras's Muon takes only matrices. This one takes a kernel as the matrix that it is."""
+
+    def _should_use_adamw(self, variable: keras.Variable) -> bool:
+        return len(variable.shape) < 2
+
+    def _muon_update_step(self, gradient: Tensor, kernel: Tensor, rate: Tensor, mean: Any) -> None:
+        self.assign(mean, self.momentum * mean + gradient)
+        matrix = ops.reshape(gradient + self.momentum * mean, (-1, kernel.shape[-1]))
+        step = self.lr_adjust(rate * self.zeropower_via_newtonschulz5(matrix, self.ns_steps))
+        self.assign_sub(kernel, ops.reshape(step, kernel.shape))
+
+
 def fit(
     objective: Objective,
     draw: Callable[[Generator], Batch],
@@ -46,14 +61,17 @@ def fit(
     steps: int,
     rate: float,
     checkpoint: Path,
+    method: type[keras.Optimizer] = keras.optimizers.AdamW,
 ) -> None:
-    """AdamW on a one-cycle schedule. A finished checkpoint is just loaded."""
-    warm_up = max(1, steps // 8)
+    """One cycle of the rate. A finished checkpoint is just loaded."""
+    warm_up = max(1, steps // 12)
     schedule = keras.optimizers.schedules.CosineDecay(
         rate / 25, max(1, steps - warm_up), alpha=0.002, warmup_target=rate, warmup_steps=warm_up
     )
-    optimizer = keras.optimizers.AdamW(schedule, weight_decay=0.02)
-    optimizer.exclude_from_weight_decay(var_names=["beta", "gamma", "bias", "prior"])
+    optimizer = method(schedule, weight_decay=0.05)
+    optimizer.exclude_from_weight_decay(
+        [weight for weight in objective.trainable_variables if len(weight.shape) < 2]
+    )
     objective.compile(optimizer)
     optimizer.build(objective.trainable_variables)
 
@@ -62,10 +80,16 @@ def fit(
         objective.load_weights(saved)
     done, saved_at = int(optimizer.iterations.numpy()), time.monotonic()
     shown: dict[str, float] = {}
-    with progress(checkpoint.name, steps, done) as bar:
+    seed = zlib.crc32(checkpoint.name.encode())
+    with progress(checkpoint.name, steps, done) as bar, ThreadPoolExecutor(1) as drawing:
+        # Seeded by the step, so a resumed run draws the batches that it would have drawn.
+        coming = (
+            drawing.submit(draw, np.random.default_rng([seed, n])) for n in range(done, steps)
+        )
+        ahead = next(coming, None)
         for step in range(done, steps):
-            # Seeded by the step, so a resumed run draws the batches that it would have drawn.
-            batch = draw(np.random.default_rng([zlib.crc32(checkpoint.name.encode()), step]))
+            assert ahead
+            batch, ahead = ahead.result(), next(coming, None)
             for name, value in objective.train_on_batch(batch, return_dict=True).items():
                 shown[name] = 0.98 * shown.get(name, value) + 0.02 * value
             bar.set_postfix(shown, refresh=False)

@@ -78,7 +78,7 @@ def _sample(
 
     zoom = (0.85, 1.1) if rng.random() < 0.7 else (1.1, 1.6)
     fill = int(rng.choice((0, 255, int(rng.integers(256)))))
-    image = warp(image, random_affine(rng, image.width, zoom, shift=0.08), fill)
+    image = warp(image, random_affine(rng, zoom, shift=0.08), fill)
     pixels = random_tone(np.asarray(image), rng, strength=0.4)
     pixels += rng.standard_normal(pixels.shape, np.float32) * rng.uniform(0, 3)
     if view is View.NEGATIVE or (is_wrong and rng.random() < 0.15):

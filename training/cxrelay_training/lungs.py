@@ -11,9 +11,11 @@ from PIL import Image, ImageFilter
 from cxrelay.film import read_film
 from cxrelay.framing import WHOLE, Preprocessing, crop, stretch
 from cxrelay_training import convert, networks
-from cxrelay_training.augment import random_affine, random_tone, warp
+from cxrelay_training.augment import random_affine, random_tone, warp, warp_into_room
 from cxrelay_training.dataset import Example
 from cxrelay_training.fitting import BATCH_SIZE, Batch, Objective, Tensor, Terms, fit
+
+PHOTOGRAPHED_SHARE = 0.35
 
 Pair = tuple[Image.Image, Image.Image]  # a film and its mask
 
@@ -51,9 +53,12 @@ def _vary(pair: Pair, rng: Generator, settings: Preprocessing) -> tuple[NDArray[
     film, mask = pair
     if rng.random() < 0.3:
         film = _white_out(film, mask, rng)
-    zoom = (0.85, 1.2) if rng.random() < 0.6 else (1.2, 1.9)
-    affine = random_affine(rng, film.width, zoom, shift=0.1)
-    film = warp(film, affine, fill=int(rng.choice((0, 0, 255, int(rng.integers(256))))))
+    if rng.random() < PHOTOGRAPHED_SHARE:
+        affine = random_affine(rng, (1, 1.8), shift=0.12, squash=0.2)
+        film = warp_into_room(film, affine, rng)
+    else:
+        affine = random_affine(rng, (0.85, 1.2) if rng.random() < 0.7 else (1.2, 1.9), shift=0.1)
+        film = warp(film, affine, fill=int(rng.choice((0, 0, 255, int(rng.integers(256))))))
     pixels = random_tone(np.asarray(film), rng, strength=0.5)
     pixels += rng.standard_normal(pixels.shape, np.float32) * rng.uniform(0, 5)
     return stretch(pixels, settings), np.asarray(warp(mask, affine).reduce(4))

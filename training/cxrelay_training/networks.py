@@ -1,4 +1,4 @@
-"""The networks that are ours: two finders, the stem, its prior, and a member's two ends."""
+"""The networks that are ours: two finders, the stem, its prior, and what reads its features."""
 
 import math
 
@@ -7,10 +7,13 @@ from keras import layers, ops
 
 from cxrelay_training.fitting import Tensor
 
-# Kernel, stride and width of the stem's ReLU layers. A linear 3x3/2 bottleneck follows them.
-STEM_LAYERS = ((5, 2, 16), (3, 2, 32), (3, 2, 48), (3, 1, 48))
-BOTTLENECK_WIDTH = 48
-BOTTLENECK_GAIN = 4  # starts the features several rounding steps apart
+# Kernel, stride and width of the stem's ReLU layers. A linear 3x3 bottleneck follows them.
+STEM_LAYERS = ((5, 2, 16), (3, 2, 32), (3, 2, 48), (3, 1, 48), (3, 2, 48))
+BOTTLENECK_WIDTH = 16
+BOTTLENECK_GAIN = 2  # starts the features more than a rounding step apart
+TRUNK_WIDTH = 96
+HEAD_WIDTH = 128
+NO_LESION = -4  # where a map's log-odds start: nearly every cell of nearly every film is clear
 
 
 def _convolve(x: Tensor, width: int, kernel: int, beta: float = 0, **options: int) -> Tensor:
@@ -41,7 +44,7 @@ def stem(side: int) -> keras.Model:
     x = frame = keras.Input((side, side, 1))
     for kernel, stride, width in STEM_LAYERS:
         x = _convolve(x, width, kernel, beta=-0.5, strides=stride)
-    x = layers.Conv2D(BOTTLENECK_WIDTH, 3, strides=2, padding="same", dtype="float32")(x)
+    x = layers.Conv2D(BOTTLENECK_WIDTH, 3, padding="same", dtype="float32")(x)
     return keras.Model(frame, layers.Rescaling(BOTTLENECK_GAIN, dtype="float32")(x))
 
 
@@ -63,34 +66,63 @@ def nonzero_share(stem: keras.Model) -> Tensor:
 
 
 class Prior(keras.Layer):
-    """A logistic distribution for each channel. Gives the bytes that a film's features cost."""
+    """Gives the bytes that a film's features cost, from the same context as the codec's.
+
+    Each feature is logistic, around a share of the sum of those to its left and above it.
+    """
 
     def __init__(self) -> None:
         super().__init__(dtype="float32")
-        self.centre = self.add_weight((BOTTLENECK_WIDTH,), "zeros", name="prior_centre")
-        self.log_scale = self.add_weight((BOTTLENECK_WIDTH,), "zeros", name="prior_log_scale")
+        self.share = self.add_weight((BOTTLENECK_WIDTH,), "zeros")
+        self.log_scale = self.add_weight((BOTTLENECK_WIDTH,), "zeros")
         self.built = True
 
     def call(self, features: Tensor) -> Tensor:
-        # Adam moves a weight by about the rate each step; the gain lets the prior keep up.
-        distance = ops.abs(features - BOTTLENECK_GAIN * self.centre)
-        sharpness = ops.exp(-BOTTLENECK_GAIN * self.log_scale)
-        chance = ops.sigmoid((0.5 - distance) * sharpness) - ops.sigmoid(
-            (-0.5 - distance) * sharpness
-        )
-        return ops.mean(ops.sum(-ops.log2(chance + 1e-9), axis=(1, 2, 3))) / 8
+        padded = ops.pad(features, ((0, 0), (1, 0), (1, 0), (0, 0)))
+        distance = ops.abs(features - self.share * (padded[:, 1:, :-1] + padded[:, :-1, 1:]))
+        # Adam moves a weight by about the rate each step; the factor lets the prior keep up.
+        sharpness = ops.exp(-4 * self.log_scale)
+        nearer, further = (ops.sigmoid((edge - distance) * sharpness) for edge in (0.5, -0.5))
+        return ops.mean(ops.sum(-ops.log2(nearer - further + 1e-9), axis=(1, 2, 3))) / 8
 
 
-def adapter(feature_shape: tuple[int, ...], width: int) -> keras.Model:
-    """The stem's features to what a backbone's early stages give, on a grid twice as fine."""
+def _residual_stage(x: Tensor, width: int, stride: int) -> Tensor:
+    x = _convolve(x, width, 3, strides=stride)
+    for _ in range(2):
+        y = layers.Conv2D(width, 3, padding="same", use_bias=False)(_convolve(x, width, 3))
+        x = layers.ReLU()(x + layers.BatchNormalization(momentum=0.9)(y))
+    return x
+
+
+def trunk(feature_shape: tuple[int, ...]) -> keras.Model:
+    """The first layers of the head and of every member, on the stem's own grid."""
     features = keras.Input(feature_shape)
-    x = _convolve(features, 256, 3)
-    x = layers.Conv2DTranspose(64, 2, strides=2, activation="relu")(x)
-    return keras.Model(features, layers.Conv2D(width, 3, padding="same")(x))
+    return keras.Model(features, _residual_stage(features, TRUNK_WIDTH, 1))
 
 
-def class_maps(back: keras.Model, label_count: int) -> keras.Model:
-    """A backbone's late stages, ending in a map for each label whose mean is that label's logit."""
+def adapter(given: int, wanted: int, kernel: int = 1) -> keras.Model:
+    """From our own layers' channels to those that a backbone's early stages would have given."""
+    activations = keras.Input((None, None, given))
+    return keras.Model(activations, layers.Conv2D(wanted, kernel, padding="same")(activations))
+
+
+def head_back() -> keras.Model:
+    """With a trunk before it, a FitNet: thin, deep, and small enough for the device."""
+    activations = keras.Input((None, None, TRUNK_WIDTH))
+    return keras.Model(activations, _residual_stage(activations, HEAD_WIDTH, 2))
+
+
+def with_maps(back: keras.Model, label_count: int) -> keras.Model:
+    """Late stages, ending in the maps that `cxrelay.scoring.pool` reads."""
     activations = keras.Input(back.input_shape[1:])
-    head = layers.Conv2D(label_count, 1, kernel_initializer="zeros", dtype="float32")
-    return keras.Model(activations, head(back(activations)))
+    maps = layers.Conv2D(label_count + 1, 1, kernel_initializer="zeros", dtype="float32")
+    model = keras.Model(activations, maps(back(activations)))
+    maps.bias.assign([0] * label_count + [NO_LESION])
+    return model
+
+
+def chain(shape: tuple[int, ...], *parts: keras.Model) -> keras.Model:
+    x = first = keras.Input(shape)
+    for part in parts:
+        x = part(x)
+    return keras.Model(first, x)

@@ -1,37 +1,53 @@
 """How long and how hard each stage trains."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Stage(NamedTuple):
+    epochs: float
+    rate: float
+
+
+class Round(NamedTuple):
+    name: str
+    teacher: Stage
+    stem: Stage
+    members: Stage
+    hint: float  # the weight of following the teacher, against that of the labels
+
+
+# The first round leaves one source out. The second carries on with them all.
+FIRST = Round("first", Stage(6, 1e-3), Stage(11, 6e-3), Stage(1.5, 6e-4), hint=1)
+SECOND = Round("second", Stage(3, 6e-4), Stage(12, 4e-3), Stage(4.5, 6e-4), hint=0.5)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    backbones: tuple[str, ...] = ("resnet18", "mobilenetv2")  # the first also teaches the stem
-    lung_steps: int = 1500
+    backbones: tuple[str, ...] = ("resnet18", "mobilenetv2", "densenet121")  # the first teaches
+    teacher_side: int = 160
+    lung_steps: int = 2500
     gate_steps: int = 1500
     lettering_steps: int = 2500
-    teacher_epochs: float = 6
-    mimic_epochs: float = 6
-    joint_epochs: float = 6
-    first_member_epochs: float = 8  # more, once the stem is frozen and each step is cheaper
-    adapter_epochs: float = 1.5
-    member_epochs: float = 5
-    byte_cost: float = 6e-5
-    byte_budget: float = 1050  # a mean above it costs ten times as much
-    nonzero_cost: float = 0.3
-    nonzero_budget: float = 0.2  # free below this, or the stem goes on to switch channels off
+    first: Round = FIRST
+    second: Round = SECOND
+    byte_budget: float = 420  # for the mean of the coded features; a message adds 38 bytes
+    byte_cost: float = 1.5e-3
+    nonzero_budget: float = 0.24  # free below this, or the stem goes on to switch channels off
+    nonzero_cost: float = 2
 
+
+_GLANCE = Stage(0.05, 1e-3)
 
 RECIPES = {
     "standard": Recipe(),
     "trial": Recipe(
+        backbones=("resnet18", "mobilenetv2"),
+        teacher_side=64,
         lung_steps=300,
         gate_steps=10,
         lettering_steps=10,
-        teacher_epochs=0.05,
-        mimic_epochs=0.05,
-        joint_epochs=0.05,
-        first_member_epochs=0.05,
-        adapter_epochs=0.05,
-        member_epochs=0.05,
+        first=Round("first", _GLANCE, _GLANCE, _GLANCE, hint=1),
+        second=Round("second", _GLANCE, _GLANCE, _GLANCE, hint=1),
     ),
 }

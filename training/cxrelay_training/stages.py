@@ -1,132 +1,129 @@
-"""The stages of training: a whole teacher, the stem with its first member, and further members."""
+"""One round of training: a whole teacher, then the stem and head, then the members."""
 
 from pathlib import Path
+from typing import Any
 
 import keras
-from keras import ops
+from keras import layers, ops
 
-from cxrelay_training import networks
-from cxrelay_training.backbones import Backbone
-from cxrelay_training.fitting import Objective, Tensor, Terms, fit
-from cxrelay_training.frames import Frames
-from cxrelay_training.recipe import Recipe
+from cxrelay.framing import Preprocessing
+from cxrelay_training import losses, networks
+from cxrelay_training.backbones import BACKBONES
+from cxrelay_training.batches import Batches
+from cxrelay_training.fitting import Muon, Objective, Tensor, Terms, fit
+from cxrelay_training.losses import Lesson, Truth
+from cxrelay_training.recipe import Recipe, Round, Stage
 
-TEMPERATURE = 2  # softens the teacher's verdicts, so that its doubts teach too
 
+class Teacher:
+    """A whole pretrained backbone on the frame itself."""
 
-class Stages:
-    def __init__(self, frames: Frames, label_count: int, recipe: Recipe, checkpoints: Path) -> None:
-        self.frames = frames
-        self.label_count = label_count
-        self.recipe = recipe
-        self.checkpoints = checkpoints
+    def __init__(self, backbone: str, side: int, label_count: int) -> None:
+        self.side = side
+        front, back = BACKBONES[backbone].build(side)
+        *_, finer = (layer.output for layer in front.layers if layer.output.shape[1] == side // 8)
+        self.front = keras.Model(front.input, [finer, front.output])
+        self.back = networks.with_maps(back, label_count)
+        self.parts = [self.front, self.back]
 
-    def teacher(self, backbone: Backbone) -> tuple[keras.Model, keras.Model]:
-        """The whole backbone, fitted to the labels, in its two halves."""
-        front, back = self._halves(backbone)
+    def __call__(self, frames: Tensor, *, training: bool = False) -> Lesson:
+        small = ops.image.resize(frames, (self.side, self.side), antialias=True)
+        early, middle = self.front(small, training=training)
+        return Lesson(early, middle, self.back(middle, training=training))
+
+    def train(self, batches: Batches, stage: Stage, checkpoint: Path) -> None:
+        self.front.trainable = self.back.trainable = True
         # The first layers find edges in any image, and cost a third of each step to train.
-        for layer in front.layers:
-            layer.trainable = layer.output.shape[1] < 2 * front.output_shape[1]
+        for layer in self.front.layers:
+            layer.trainable = layer.output.shape[1] < self.side // 4
 
-        def terms(frames: Tensor, labels: Tensor) -> Terms:
-            return _verdict(_logits(back(front(frames, training=True), training=True)), labels)
+        def terms(frames: Tensor, *truth: Tensor) -> Terms:
+            return losses.supervision(self(frames, training=True).maps, Truth(*truth))
 
-        self._fit("teacher", Objective([front, back], terms), self.recipe.teacher_epochs, 1e-3)
-        return front, back
-
-    def stem_and_first_member(
-        self, name: str, backbone: Backbone
-    ) -> tuple[keras.Model, keras.Model]:
-        """A stem and an adapter learn to stand in for the teacher's front, in few bytes."""
-        front, teacher_back = self.teacher(backbone)
-        _, back = self._halves(backbone)
-        back.set_weights(teacher_back.get_weights())
-        front.trainable = teacher_back.trainable = False
-        stem, prior = networks.stem(self.frames.settings.side), networks.Prior()
-        adapter = networks.adapter(stem.output_shape[1:], front.output_shape[-1])
-        recipe = self.recipe
-
-        def imitate(frames: Tensor) -> tuple[Tensor, Tensor, Terms]:
-            features = networks.rounded(stem(frames, training=True))
-            imitation, original = adapter(features, training=True), front(frames)
-            error = _relative_error(imitation, original)
-            size, nonzero = prior(features), networks.nonzero_share(stem)
-            charged = size + 9 * ops.relu(size - recipe.byte_budget)
-            too_dense = ops.relu(nonzero - recipe.nonzero_budget)
-            loss = error + recipe.byte_cost * charged + recipe.nonzero_cost * too_dense
-            shown = {"loss": loss, "error": error, "bytes": size, "zeros": 1 - nonzero}
-            return imitation, original, shown
-
-        def joint(frames: Tensor, labels: Tensor) -> Terms:
-            imitation, original, costs = imitate(frames)
-            logits = _logits(back(imitation, training=True))
-            verdict = _verdict(logits, labels)
-            taught = _distillation(logits, _logits(teacher_back(original)))
-            return costs | verdict | {"loss": costs["loss"] + verdict["loss"] + taught}
-
-        parts = [stem, prior, adapter, front]
-        mimic = Objective(parts, lambda frames, _: imitate(frames)[2])
-        self._fit("mimic", mimic, recipe.mimic_epochs, 4e-3)
-        together = Objective([*parts, back, teacher_back], joint)
-        self._fit("joint", together, recipe.joint_epochs, 7e-4)
-        stem.trainable = False
-        return stem, self._finish(name, stem, adapter, back, recipe.first_member_epochs)
-
-    def member(self, name: str, backbone: Backbone, stem: keras.Model) -> keras.Model:
-        """One more member on the frozen stem. No device has to change for it."""
-        front, back = self._halves(backbone)
-        front.trainable = False
-        adapter = networks.adapter(stem.output_shape[1:], front.output_shape[-1])
-
-        def mimic(frames: Tensor, _: Tensor) -> Terms:
-            imitation = adapter(networks.rounded(stem(frames)), training=True)
-            return {"loss": _relative_error(imitation, front(frames))}
-
-        self._fit(
-            f"{name}-adapter",
-            Objective([stem, adapter, front], mimic),
-            self.recipe.adapter_epochs,
-            4e-3,
-        )
-        return self._finish(name, stem, adapter, back, self.recipe.member_epochs)
-
-    def _finish(
-        self, name: str, stem: keras.Model, adapter: keras.Model, back: keras.Model, epochs: float
-    ) -> keras.Model:
-        """Fit a member to the labels, on the features that the frozen stem really sends."""
-        member = keras.Sequential([adapter.input, adapter, back])
-
-        def terms(frames: Tensor, labels: Tensor) -> Terms:
-            return _verdict(_logits(member(networks.rounded(stem(frames)), training=True)), labels)
-
-        self._fit(name, Objective([stem, adapter, back], terms), epochs, 1e-3)
-        return member
-
-    def _halves(self, backbone: Backbone) -> tuple[keras.Model, keras.Model]:
-        front, back = backbone.build(self.frames.settings.side)
-        return front, networks.class_maps(back, self.label_count)
-
-    def _fit(self, stage: str, objective: Objective, epochs: float, rate: float) -> None:
-        steps, checkpoint = self.frames.steps(epochs), self.checkpoints / stage
-        fit(objective, self.frames.draw, steps=steps, rate=rate, checkpoint=checkpoint)
+        _fit(Objective(self.parts, terms), batches, stage, checkpoint)
 
 
-def _logits(class_maps: Tensor) -> Tensor:
-    return ops.mean(class_maps, axis=(1, 2))
+class Networks:
+    """All that reads a frame for disease. A second round carries on from the first."""
+
+    def __init__(self, recipe: Recipe, settings: Preprocessing, label_count: int) -> None:
+        self._recipe = recipe
+        self.teacher = Teacher(recipe.backbones[0], recipe.teacher_side, label_count)
+        self.stem, self._prior = networks.stem(settings.side), networks.Prior()
+        shape = self.stem.output_shape[1:]
+        self._trunk = networks.trunk(shape)
+        early, middle = (each[-1] for each in self.teacher.front.output_shape)
+        self._early_hint = networks.adapter(networks.STEM_LAYERS[-2][-1], early, kernel=3)
+        self._hint = networks.adapter(networks.TRUNK_WIDTH, middle)
+        self._head_back = networks.with_maps(networks.head_back(), label_count)
+        self.head = networks.chain(shape, self._trunk, self._head_back)
+        self.members = {}
+        for name in recipe.backbones:
+            back = networks.with_maps(BACKBONES[name].build(settings.side)[1], label_count)
+            adapter = networks.adapter(networks.TRUNK_WIDTH, back.input_shape[-1])
+            self.members[name] = networks.chain(shape, networks.trunk(shape), adapter, back)
+
+    def train(self, batches: Batches, plan: Round, checkpoints: Path) -> None:
+        at = checkpoints / plan.name
+        self.teacher.train(batches, plan.teacher, Path(f"{at}-teacher"))
+        # Muon suits small networks that start from nothing; its steps cost too much for large ones.
+        _fit(self._stem_objective(plan.hint), batches, plan.stem, Path(f"{at}-stem"), method=Muon)
+        _fit(self._members_objective(), batches, plan.members, Path(f"{at}-members"))
+
+    def _stem_objective(self, hint_weight: float) -> Objective:
+        """Stem and head learn the labels, and to follow the teacher at three depths."""
+        recipe, teacher = self._recipe, self.teacher
+        teacher.front.trainable = teacher.back.trainable = False
+        self.stem.trainable = True
+        *_, finer, _ = (each.output for each in self.stem.layers if isinstance(each, layers.ReLU))
+        stem = keras.Model(self.stem.input, [finer, self.stem.output])
+
+        def terms(frames: Tensor, *truth: Tensor) -> Terms:
+            early, exact = stem(frames, training=True)
+            middle = self._trunk(features := networks.rounded(exact), training=True)
+            maps = self._head_back(middle, training=True)
+            imitation = Lesson(self._early_hint(early), self._hint(middle), maps)
+            error = losses.imitation_error(imitation, teacher(frames))
+            size, nonzero = self._prior(features), networks.nonzero_share(self.stem)
+            costs = (
+                hint_weight * error
+                + recipe.byte_cost * ops.relu(size - recipe.byte_budget)
+                + recipe.nonzero_cost * ops.relu(nonzero - recipe.nonzero_budget)
+            )
+            shown = losses.supervision(maps, Truth(*truth))
+            return shown | {
+                "loss": shown["loss"] + costs,
+                "error": error,
+                "bytes": size,
+                "zeros": 1 - nonzero,
+            }
+
+        hints = self._early_hint, self._hint
+        return Objective([stem, self._prior, self.head, *hints, *teacher.parts], terms)
+
+    def _members_objective(self) -> Objective:
+        """On the frozen stem, each member learns alone, and the head learns from them all."""
+        self.stem.trainable = False
+        # The head's trunk can read the features already, and for the teacher's own late stages.
+        for member in self.members.values():
+            member.layers[1].set_weights(self._trunk.get_weights())
+        *_, adapter, back = self.members[self._recipe.backbones[0]].layers
+        adapter.set_weights(self._hint.get_weights())
+        back.set_weights(self.teacher.back.get_weights())
+
+        def terms(frames: Tensor, *truth: Tensor) -> Terms:
+            features = networks.rounded(self.stem(frames))
+            readers = self.members | {"head": self.head}
+            maps = {name: reader(features, training=True) for name, reader in readers.items()}
+            alone = {name: losses.supervision(each, Truth(*truth)) for name, each in maps.items()}
+            *members, head = map(losses.pool, maps.values())
+            taught = losses.distillation(head, sum(members) / len(members))
+            shown = {name: each["accuracy"] for name, each in alone.items()}
+            return shown | {"loss": sum(each["loss"] for each in alone.values()) + taught}
+
+        return Objective([self.stem, self.head, *self.members.values()], terms)
 
 
-def _verdict(logits: Tensor, labels: Tensor) -> Terms:
-    targets = ops.one_hot(labels, logits.shape[-1])
-    loss = keras.losses.categorical_crossentropy(targets, logits, True, label_smoothing=0.03)
-    right = keras.metrics.categorical_accuracy(targets, logits)
-    return {"loss": ops.mean(loss), "accuracy": ops.mean(right)}
-
-
-def _distillation(logits: Tensor, teacher_logits: Tensor) -> Tensor:
-    ours, theirs = (ops.log_softmax(each / TEMPERATURE) for each in (logits, teacher_logits))
-    return TEMPERATURE**2 * ops.mean(ops.sum(ops.exp(theirs) * (theirs - ours), axis=-1))
-
-
-def _relative_error(imitation: Tensor, original: Tensor) -> Tensor:
-    imitation, original = ops.cast(imitation, "float32"), ops.cast(original, "float32")
-    return ops.mean(ops.square(imitation - original)) / ops.mean(ops.square(original))
+def _fit(objective: Objective, batches: Batches, stage: Stage, at: Path, **options: Any) -> None:
+    steps = batches.steps(stage.epochs)
+    fit(objective, batches.draw, steps=steps, rate=stage.rate, checkpoint=at, **options)

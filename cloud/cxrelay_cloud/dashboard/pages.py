@@ -8,8 +8,8 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi import Path as PathParameter
 from fastapi.templating import Jinja2Templates
 
+from cxrelay.heat import heat_png
 from cxrelay.result import short_code
-from cxrelay_cloud.dashboard.heat import heat_png
 from cxrelay_cloud.store import Case, Store
 
 PAGE_SIZE = 50
@@ -53,7 +53,7 @@ def pages(store: Store, file_names: FileNames | None) -> APIRouter:
 
     @router.get("/cases/{case_id}/heat.png")
     def heat(case: Annotated[Case, Depends(stored_case)]) -> Response:
-        return Response(heat_png(case.diagnosis.heat_map), media_type="image/png")
+        return Response(heat_png(case.diagnosis.scores.heat_map), media_type="image/png")
 
     @router.get("/api/cases")
     def case_records(before: Before = None) -> list[dict[str, Any]]:

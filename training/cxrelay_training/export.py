@@ -1,0 +1,105 @@
+"""Trained networks to the int8 files that serve, and what is then fitted on those files."""
+
+from io import BytesIO
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cxrelay import bundle
+from cxrelay.codec import fit_tables
+from cxrelay.framing import to_tensor
+from cxrelay.litert import Model
+from cxrelay.scoring import Opinion, chances, pool
+from cxrelay.strangeness import fit_familiar
+from cxrelay_training import convert
+from cxrelay_training.dataset import NORMAL
+from cxrelay_training.frames import Frames
+from cxrelay_training.stacking import fit_stacker
+from cxrelay_training.stages import Networks
+from cxrelay_training.thresholds import Known
+
+CALIBRATION_FILMS = 256  # set the int8 ranges
+SAMPLE_FILMS = 3_000  # set the entropy tables, and what counts as familiar
+
+Files = dict[str, bytes]
+
+
+class Opinions(NamedTuple):
+    ensemble: list[Known]
+    head: list[Known]
+
+
+class Export:
+    """Stackers and thresholds learn from the int8 models, errors of rounding and all."""
+
+    def __init__(
+        self, networks: Networks, train: Frames, val: Frames, labels: list[str], checkpoint: Path
+    ) -> None:
+        self._networks, self._labels, self._val = networks, labels, val
+        sample = train[np.random.default_rng(0).permutation(len(train))[:SAMPLE_FILMS]]
+        self.files = {
+            bundle.STEM: convert.stem_to_int8(networks.stem, sample.pixels[:CALIBRATION_FILMS]),
+            bundle.FLOAT_STEM: convert.float_weights(networks.stem),
+        }
+        features, held_out = self._features(sample), self._features(val)
+        self.feature_shape = features.shape[1:]
+        self.files[bundle.TABLES] = _npy(fit_tables(features))
+        self.files[bundle.FAMILIAR] = _npy(fit_familiar(features, held_out))
+
+        self._readers = networks.members | {"head": networks.head}
+        self._models = []
+        for name, reader in self._readers.items():
+            file = bundle.HEAD if reader is networks.head else bundle.member_file(name)
+            self.files[file] = convert.to_int8(reader, features[:CALIBRATION_FILMS])
+            self._models.append(Model(self.files[file]))
+
+        self._val_logits = self._logits(held_out)
+        for file, logits in self._by_stacker(self._val_logits).items():
+            at = checkpoint.with_name(f"{checkpoint.name}-{Path(file).stem}")
+            stacker = fit_stacker(logits, val.labels, labels.index(NORMAL), at)
+            self.files[file] = convert.to_float(stacker)
+
+    def opinions(self, frames: Frames) -> Opinions:
+        logits = self._val_logits if frames is self._val else self._logits(self._features(frames))
+        truth = [self._labels[index] for index in frames.labels]
+
+        def known(stacker: Model, votes: NDArray[np.float32]) -> list[Known]:
+            verdicts = (Opinion.of(self._labels, stacker(each)) for each in votes)
+            return list(map(Known, verdicts, truth, frames.sources))
+
+        return Opinions(
+            *(known(Model(self.files[at]), votes) for at, votes in self._by_stacker(logits).items())
+        )
+
+    def accuracies(self) -> dict[str, tuple[float, float]]:
+        """Each network's on `val`, before and after it and the stem were made int8."""
+        stem = convert.in_float32(self._networks.stem)
+        features = stem.predict(self._val.pixels[..., None] / np.float32(255), verbose=0).round()
+
+        def accuracy(logits: NDArray[np.float32]) -> float:
+            return float(np.mean(chances(logits)[:, :-1].argmax(axis=-1) == self._val.labels))
+
+        return {
+            name: (accuracy(pool(reader.predict(features, verbose=0))), accuracy(int8))
+            for (name, reader), int8 in zip(
+                self._readers.items(), self._val_logits.swapaxes(0, 1), strict=True
+            )
+        }
+
+    def _features(self, frames: Frames) -> NDArray[np.int8]:
+        stem = Model(self.files[bundle.STEM], exact=frames is self._val)
+        return np.stack([stem(to_tensor(frame)) for frame in frames.pixels])
+
+    def _logits(self, features: NDArray[np.int8]) -> NDArray[np.float32]:
+        return np.array([[pool(model(film)) for model in self._models] for film in features])
+
+    @staticmethod
+    def _by_stacker(logits: NDArray[np.float32]) -> dict[str, NDArray[np.float32]]:
+        return {bundle.STACKER: logits[:, :-1], bundle.HEAD_STACKER: logits[:, -1:]}
+
+
+def _npy(array: NDArray[Any]) -> bytes:
+    np.save(saved := BytesIO(), array)
+    return saved.getvalue()
