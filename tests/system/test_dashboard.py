@@ -1,27 +1,15 @@
 """The dashboard in a real browser."""
 
 import json
-import shutil
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.films import chest, saved
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 expect.set_options(timeout=60_000)
-
-
-@pytest.fixture
-def page():
-    if not (program := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
-        yield browser.new_page()
-        browser.close()
 
 
 @pytest.fixture

@@ -1,15 +1,19 @@
 """The shipped bundle against the figures that it must reach."""
 
-import csv
-from pathlib import Path
+import contextlib
+import json
 
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from PIL import Image, ImageOps
 
 from cxrelay.bundle import STEM
-from cxrelay.film import read_film
-from tests.processes import json_lines
+from cxrelay.diagnosis import Diagnoser
+from cxrelay.errors import RefusedError
+from cxrelay.film import decode_film, read_film
+from tests.films import photographed, saved
+from tests.processes import FULL_SIZE, cxrelay
 
 
 def stem_layers(bundle, image):
@@ -53,11 +57,9 @@ def test_the_stem_is_shaped_for_the_chip(bundle):
     assert live + sum(each.size + 4 * len(each) for each in weights) <= 380_000
 
 
-def test_most_of_the_later_layers_inputs_are_zero(bundle, encoder, test_split):
+def test_most_of_the_later_layers_inputs_are_zero(bundle, encoder, films):
     zeros, work = [], []
-    for path in [Path(result["file"]) for _, result in test_split if result["status"] == "ok"][
-        ::10
-    ]:
+    for path in films[::10]:
         _, *later = stem_layers(bundle, encoder.frame(read_film(path)).tensor)
         zeros += [np.mean(source == zero) for _, source, zero, _ in later]
         work += [macs(weights, output) for weights, *_, output in later]
@@ -66,25 +68,66 @@ def test_most_of_the_later_layers_inputs_are_zero(bundle, encoder, test_split):
 
 
 @pytest.fixture(scope="module")
-def test_split(data):
-    with (data / "xray" / "manifest.csv").open() as manifest:
-        truth = {
-            str(data / "xray" / row["path"]): row["label"]
-            for row in csv.DictReader(manifest)
-            if row["split"] == "test"
-        }
-    results = json_lines("diagnose", data / "xray" / "test", "--json", "--backend", "cpu")
-    assert len(results) == len(truth)
-    return [(truth[result["file"]], result) for result in results]
+def figures(data, tmp_path_factory):
+    report = tmp_path_factory.mktemp("report") / "report.html"
+    cxrelay("evaluate", "default", data / "xray", "--out", report)
+    return json.loads(report.with_suffix(".json").read_text())
 
 
-def test_accuracy_over_four_classes_with_refusals_counted_wrong(test_split):
-    assert np.mean([label == result["label"] for label, result in test_split]) >= 0.85
+@pytest.fixture(scope="module")
+def films(data, figures):
+    refused = {refusal["file"] for refusal in figures["refusals"]}
+    return [path for path in sorted(data.glob("xray/test/*/*")) if str(path) not in refused]
 
 
-def test_nearly_every_message_is_at_most_1300_bytes(test_split):
-    sizes = [result["payload_bytes"] for _, result in test_split if result["status"] == "ok"]
-    assert np.percentile(sizes, 95, method="higher") <= 1300
+def test_it_sees_disease_within_each_source(figures):
+    assert (figures["split"], figures["films"]) == ("test", 1258)
+    assert figures["accuracy"] >= 0.87
+    for source, least in {"rsna": 0.96, "kermany": 0.98, "shenzhen": 0.87}.items():
+        assert figures["sources"][source]["screening"]["auc"] >= least
+
+
+def test_most_normal_films_pass_and_few_diseased_ones(figures):
+    assert figures["screening"]["normal_passing"] >= 0.70
+    assert figures["screening"]["diseased_passing"] <= 0.05
+
+
+def test_its_probabilities_mean_what_they_say(figures):
+    assert all(fit["error"] <= 0.04 for fit in figures["calibration"].values())
+
+
+def test_the_head_is_within_four_points_of_the_ensemble(figures):
+    assert figures["members"]["head"]["accuracy"] >= figures["accuracy"] - 0.04
+
+
+def test_no_message_is_over_a_kilobyte(figures):
+    assert figures["payload_bytes"]["largest"] <= 1000
+
+
+COPIES = {
+    "saved again": lambda image, _: saved(image, "JPEG", quality=75),
+    "enlarged": lambda image, _: saved(image.resize((2000, 2000)), "TIFF"),
+    "given a margin": lambda image, n: saved(ImageOps.expand(image, (40, 25), 255 * (n % 2))),
+    "exported flat": lambda image, _: saved(image.point(lambda level: 70 + level // 2)),
+    "photographed": lambda image, n: photographed(np.asarray(image), n),
+}
+
+
+@pytest.mark.parametrize("copy", COPIES)
+def test_a_copy_of_a_film_keeps_its_label(bundle, encoder, films, copy):
+    diagnoser = Diagnoser(bundle)
+
+    def label(content):
+        film = decode_film(content)
+        with contextlib.suppress(RefusedError):
+            return diagnoser.diagnose(encoder.encode(film, encoder.frame(film))).result.label
+
+    kept = [
+        label(path.read_bytes()) == label(COPIES[copy](Image.open(path), number))
+        for number, path in enumerate(films[:: 1 if FULL_SIZE else 10])
+    ]
+    print(f"{copy}: {np.mean(kept):.1%} of {len(kept)} keep their label")
+    assert np.mean(kept) >= (0.75 if copy == "photographed" else 0.95)
 
 
 def test_the_bundle_is_small_enough_to_ship(bundle):

@@ -1,0 +1,63 @@
+"""What is measured on each film."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageFilter
+
+from cxrelay.framing import Box, Frame
+from cxrelay.heat import smoothed
+from cxrelay.scoring import Opinion, Scores
+from cxrelay_training.dataset import Example
+
+
+class Hit(NamedTuple):
+    """Whether a heat map's peak lies in a region, and how often a blind guess would."""
+
+    inside: bool
+    by_chance: float
+
+
+@dataclass(frozen=True)
+class Reading:
+    ensemble: Scores
+    head: Scores
+    lungs_blanked: Opinion
+    under_15: bool
+    payload_bytes: int
+    peak_in_lungs: Hit
+    peak_in_lesion: Hit | None  # None where the film has no boxes
+
+
+@dataclass(frozen=True)
+class Observation:
+    example: Example
+    reading: Reading | None = None
+    refusal: str | None = None
+
+
+def lung_mask(frame: Frame) -> NDArray[np.bool_]:
+    return np.asarray(Image.fromarray(frame.lungs).resize(frame.pixels.shape)) > 0.5
+
+
+def lesion_mask(frame: Frame, lesions: tuple[Box, ...]) -> NDArray[np.bool_]:
+    y, x = (np.indices(frame.pixels.shape, sparse=True)[axis] + 0.5 for axis in (0, 1))
+    mask = np.zeros(frame.pixels.shape, bool)
+    for lesion in lesions:
+        left, top, right, bottom = np.multiply(lesion.seen_from(frame.box), len(mask))
+        mask |= (left <= x) & (x <= right) & (top <= y) & (y <= bottom)
+    return mask
+
+
+def peak_hit(scores: Scores, region: NDArray[np.bool_]) -> Hit:
+    peak = smoothed(scores.heat_map, len(region)).argmax()
+    return Hit(bool(region.flat[peak]), float(region.mean()))
+
+
+def without_lungs(frame: Frame) -> NDArray[np.uint8]:
+    """The lungs, and a rim around them, in one flat grey."""
+    cover = Image.fromarray(frame.lungs > 0.3).convert("L").filter(ImageFilter.MaxFilter(3))
+    covered = np.asarray(cover.resize(frame.pixels.shape)) > 127
+    return np.where(covered, np.uint8(frame.pixels.mean()), frame.pixels)

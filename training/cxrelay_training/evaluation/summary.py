@@ -1,0 +1,205 @@
+"""Observations to the figures of a report, as JSON holds them. A refused film counts as wrong."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cxrelay.bundle import Bundle, Manifest
+from cxrelay.decision import decide
+from cxrelay.result import Result, Review
+from cxrelay.scoring import Opinion
+from cxrelay_training.evaluation import metrics
+from cxrelay_training.evaluation.metrics import Figures, Flags, Floats, plain
+from cxrelay_training.evaluation.observation import Hit, Observation, Reading
+
+FORMAT = 1
+WORST_ERRORS = 12
+ROC_POINTS = 200
+
+Json = dict[str, Any]
+
+
+class Sheet:
+    """One model's opinions of some films, in columns."""
+
+    def __init__(
+        self, films: Sequence[Observation], manifest: Manifest, view: Callable[[Reading], Opinion]
+    ) -> None:
+        labels = list(manifest.labels)
+        self.patients = [film.example.group for film in films]
+        self.sources = np.array([film.example.source for film in films])
+        self.truth = np.array([labels.index(film.example.label) for film in films])
+        self.sick = self.truth != labels.index(manifest.normal)
+        self.read = np.array([film.reading is not None for film in films])
+        # A refusal keeps these scores: worse than any that a model can give.
+        self.chances = np.where(np.eye(len(labels))[self.truth], -1.0, 2.0)
+        self.abnormality = np.where(self.sick, -1.0, 2.0)
+        for row, film in enumerate(films):
+            if film.reading:
+                opinion = view(film.reading)
+                self.chances[row] = [opinion.probabilities[label] for label in labels]
+                self.abnormality[row] = opinion.abnormality
+        self.called = np.where(self.read, self.chances.argmax(axis=1), len(labels))
+        self.once = np.ones((1, len(films)))
+
+    def overall(self, weights: Floats) -> Figures:
+        return metrics.multiclass(weights, self.truth, self.called, self.chances)
+
+    def brief(self, weights: Floats) -> Figures:
+        scored = weights, self.sick, self.abnormality
+        return {
+            "accuracy": weights @ (self.truth == self.called) / weights.sum(axis=1),
+            "abnormality_auc": metrics.auc(*scored),
+            "within_source_auc": metrics.within_source_auc(*scored, self.sources),
+        }
+
+    def one_label(self, index: int, flagged: Flags, weights: Floats) -> Figures:
+        its = self.truth == index
+        figures = metrics.binary(weights, its, self.called == index, self.chances[:, index])
+        return figures | {"flagged": _share(weights, flagged, its)}
+
+    def screening(self, passed: Flags, weights: Floats) -> Figures:
+        held_back = np.where(self.read, ~passed, ~self.sick)
+        scored = weights, self.sick, self.abnormality
+        return metrics.binary(weights, self.sick, held_back, self.abnormality) | {
+            "specificity_at_90_sensitivity": metrics.specificity_at_who_sensitivity(*scored),
+            "normal_passing": _share(weights, passed, ~self.sick),
+            "diseased_passing": _share(weights, passed, self.sick),
+        }
+
+
+def summarise(films: Sequence[Observation], bundle: Bundle) -> Json:
+    manifest = bundle.manifest
+    sheet = Sheet(films, manifest, _verdict)
+    readings = [film.reading for film in films if film.reading]
+    of_the_sick = [f.reading for f in films if f.reading and f.example.label != manifest.normal]
+    reviews = Counter(r for film in films for r in result_of(film, manifest).review_reasons)
+    views = {"ensemble": _verdict}
+    views |= {name: partial(_member, name) for name in manifest.members}
+    views |= {"head": lambda reading: reading.head.verdict}
+    sizes = [reading.payload_bytes for reading in readings]
+    return {
+        "format": FORMAT,
+        "bundle": bundle.id,
+        **_figures(films, manifest),
+        "thresholds": manifest.thresholds.model_dump(),
+        "review_reasons": {reason.value: reviews[reason] for reason in Review},
+        "payload_bytes": {"mean": plain(sum(sizes) / len(sizes)), "largest": max(sizes)},
+        "members": {name: _brief(Sheet(films, manifest, view)) for name, view in views.items()},
+        "sources": {
+            source: _figures([film for film in films if film.example.source == source], manifest)
+            for source in sorted(set(sheet.sources.tolist()))
+            if sheet.sources.any()
+        },
+        "lungs_blanked": _brief(Sheet(films, manifest, lambda reading: reading.lungs_blanked)),
+        "heat_map_peak": {
+            "in_lungs": _hits([each.peak_in_lungs for each in of_the_sick]),
+            "in_lesion": _hits([e.peak_in_lesion for e in of_the_sick if e.peak_in_lesion]),
+        },
+        "calibration": {
+            "label": metrics.calibration(
+                (sheet.truth == sheet.called)[sheet.read], sheet.chances.max(axis=1)[sheet.read]
+            ),
+            "abnormality": metrics.calibration(
+                sheet.sick[sheet.read], sheet.abnormality[sheet.read]
+            ),
+        },
+        "roc": {
+            "abnormality": _curve(sheet.sick, sheet.abnormality),
+            "labels": {
+                label: _curve(sheet.truth == index, sheet.chances[:, index])
+                for index, label in enumerate(manifest.labels)
+            },
+        },
+        "worst_errors": [_error(film, manifest) for film in worst_errors(films, manifest)],
+        "refusals": [
+            {"file": str(f.example.path), "reason": f.refusal} for f in films if f.refusal
+        ],
+    }
+
+
+def result_of(film: Observation, manifest: Manifest) -> Result:
+    if not (reading := film.reading):
+        return Result.refusal(str(film.refusal))
+    return decide(reading.ensemble, manifest.thresholds, manifest, under_15=reading.under_15)
+
+
+def worst_errors(films: Sequence[Observation], manifest: Manifest) -> list[Observation]:
+    """Diseased films that passed, then the rest by how little their true label was believed."""
+    ranks = {}
+    for index, film in enumerate(films):
+        result, label = result_of(film, manifest), film.example.label
+        if result.probabilities and result.label != label:
+            ranks[index] = result.needs_clinician, result.probabilities[label]
+    return [films[index] for index in sorted(ranks, key=ranks.__getitem__)[:WORST_ERRORS]]
+
+
+def _figures(films: Sequence[Observation], manifest: Manifest) -> Json:
+    """What is given for all the films, and again for each source's."""
+    sheet, labels = Sheet(films, manifest, _verdict), list(manifest.labels)
+    results = [result_of(film, manifest) for film in films]
+    passed = sheet.read & ~np.array([result.needs_clinician for result in results])
+    (counts,) = metrics.confusion(sheet.once, sheet.truth, sheet.called, len(labels) + 1)
+
+    def one_label(index: int) -> Json:
+        flagged = np.array([labels[index] in result.flagged for result in results])
+        figures = metrics.with_intervals(partial(sheet.one_label, index, flagged), sheet.patients)
+        return {"films": int(counts[index].sum())} | figures
+
+    return {
+        "films": len(films),
+        "patients": len(set(sheet.patients)),
+        "refused": int((~sheet.read).sum()),
+        **metrics.with_intervals(sheet.overall, sheet.patients),
+        "screening": metrics.with_intervals(partial(sheet.screening, passed), sheet.patients),
+        "labels": {labels[index]: one_label(index) for index in np.unique(sheet.truth)},
+        "confusion": {
+            labels[index]: [int(count) for count in counts[index]]
+            for index in np.unique(sheet.truth)
+        },
+        "confusion_columns": [*labels, "refused"],
+    }
+
+
+def _verdict(reading: Reading) -> Opinion:
+    return reading.ensemble.verdict
+
+
+def _member(name: str, reading: Reading) -> Opinion:
+    return reading.ensemble.members[name]
+
+
+def _brief(sheet: Sheet) -> Json:
+    return metrics.with_intervals(sheet.brief, sheet.patients)
+
+
+def _share(weights: Floats, counted: Flags, among: Flags) -> Floats:
+    return np.asarray((weights @ (counted & among)) / (weights @ among))
+
+
+def _hits(hits: list[Hit]) -> Json | None:
+    if not hits:
+        return None
+    inside, by_chance = np.mean(hits, axis=0)
+    return {"films": len(hits), "share": plain(inside), "by_chance": plain(by_chance)}
+
+
+def _curve(truth: Flags, scores: Floats) -> list[list[float]] | None:
+    """Pairs of false and true positive rate."""
+    if truth.all() or not truth.any():
+        return None
+    points = np.concatenate(metrics.roc(np.ones((1, len(truth))), truth, scores)).T
+    # Even steps along the curve keep its corner, however lopsided the labels are.
+    kept = np.searchsorted(points.sum(axis=1), np.linspace(0, 2, ROC_POINTS))
+    return list(points[np.unique(kept)].round(4).tolist())
+
+
+def _error(film: Observation, manifest: Manifest) -> Json:
+    told = result_of(film, manifest).model_dump(
+        include={"headline", "label", "probabilities", "abnormality"}
+    )
+    example = film.example
+    return {"file": str(example.path), "source": example.source, "truth": example.label} | told
