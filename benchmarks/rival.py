@@ -1,0 +1,119 @@
+"""Train the rival of `benchmarks.bytes`, and store its scores on the test split.
+
+It is the standard recipe's teacher, trained on until it has had as many epochs as the
+stem, on lung frames that went through a picture codec. DATA holds xray/, views/ and ct/.
+"""
+
+import json
+from io import BytesIO
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+import keras
+import numpy as np
+from numpy.random import Generator
+from PIL import Image
+
+from benchmarks.bytes import RIVAL_SCORES, films_to_compare
+from cxrelay.scoring import pool
+from cxrelay_training.batches import Batches
+from cxrelay_training.dataset import NORMAL, read_training_set, read_views, source_to_leave_out
+from cxrelay_training.fitting import Batch, progress
+from cxrelay_training.frames import Frames, Pixels
+from cxrelay_training.pipeline import SETTINGS, Run
+from cxrelay_training.recipe import Recipe, Stage
+from cxrelay_training.stages import Teacher
+
+SIDES = (48, 64, 96, 128, 160, 224)
+QUALITIES = {"JPEG": (20, 75), "WEBP": (5, 25, 60), "AVIF": (20, 35, 55)}
+
+
+class Setting(NamedTuple):
+    codec: str
+    side: int
+    quality: int
+
+    def send(self, frame: Pixels, *, hurry: bool = False) -> tuple[Pixels, int]:
+        """The frame as it arrives, and its bytes."""
+        small = Image.fromarray(frame).resize((self.side, self.side), Image.Resampling.LANCZOS)
+        effort = {"method": 2, "speed": 10} if hurry else {"method": 6, "speed": 5}
+        small.save(sent := BytesIO(), self.codec, quality=self.quality, optimize=True, **effort)
+        arrived = Image.open(sent).convert("L").resize(frame.shape, Image.Resampling.BICUBIC)
+        return np.asarray(arrived), len(sent.getvalue())
+
+
+GRID = [Setting(codec, *rest) for codec in QUALITIES for rest in product(SIDES, QUALITIES[codec])]
+
+
+class SentBatches(Batches):
+    def draw(self, rng: Generator) -> Batch:
+        frames, *truth = super().draw(rng)
+        arrived = [
+            GRID[rng.integers(len(GRID))].send(frame, hurry=True)[0]
+            for frame in (frames[..., 0] * 255).round().astype(np.uint8)
+        ]
+        return np.stack(arrived)[..., None] / np.float32(255), *truth
+
+
+def trained(run: Run) -> Teacher:
+    frames, normal = run.frames(run.train), run.labels.index(NORMAL)
+    rounds = run.recipe.first, run.recipe.second
+    teacher = Teacher(run.recipe.backbones[0], run.recipe.teacher_side, len(run.labels))
+    for plan, seen in zip(rounds, (frames[frames.sources != run.left_out], frames), strict=True):
+        teacher.train(
+            Batches(seen, normal, SETTINGS), plan.teacher, run.work / f"{plan.name}-teacher"
+        )
+    epochs = sum(plan.stem.epochs - plan.teacher.epochs for plan in rounds)
+    teacher.train(SentBatches(frames, normal, SETTINGS), Stage(epochs, 6e-4), run.work / "rival")
+    return teacher
+
+
+def scored(teacher: Teacher, frames: Frames) -> list[dict[str, object]]:
+    frame = keras.Input((*frames.pixels.shape[1:], 1))
+    model, rows = keras.Model(frame, teacher(frame).maps), []
+    with progress("scoring", len(GRID)) as bar:
+        for setting in GRID:
+            arrived, sizes = zip(*map(setting.send, frames.pixels), strict=True)
+            maps = model.predict(np.stack(arrived)[..., None] / np.float32(255), verbose=0)
+            scores = (pool(maps)[:, -1] * 100).round().astype(int).tolist()
+            rows.append(setting._asdict() | {"bytes": round(np.mean(sizes)), "scores": scores})
+            bar.update()
+    return rows
+
+
+@click.command(help=__doc__)
+@click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option(
+    "--checkpoints",
+    type=click.Path(file_okay=False, path_type=Path),
+    required=True,
+    help="Those of `cxrelay train` save training the teacher again.",
+)
+@click.option("--bfloat16", is_flag=True)
+def main(data: Path, checkpoints: Path, bfloat16: bool) -> None:
+    examples = read_training_set(data / "xray")
+    run = Run(
+        train=[each for each in examples if each.split == "train"],
+        val=[each for each in examples if each.split == "val"],
+        views=read_views([data / "views", data / "ct"]),
+        left_out=source_to_leave_out(examples, None),
+        recipe=Recipe(),
+        checkpoints=checkpoints,
+        bfloat16=bfloat16,
+    )
+    run.work.mkdir(parents=True, exist_ok=True)
+    keras.config.set_dtype_policy("mixed_bfloat16" if bfloat16 else "float32")
+    frames = run.frames([each for each in examples if each.split == "test"])
+    frames = frames[np.isin(frames.sources, [each.source for each in films_to_compare(data)])]
+    stored = {
+        "sources": frames.sources.tolist(),
+        "sick": (frames.labels != run.labels.index(NORMAL)).astype(int).tolist(),
+        "settings": scored(trained(run), frames),
+    }
+    RIVAL_SCORES.write_text(json.dumps(stored, separators=(",", ":")) + "\n")
+
+
+if __name__ == "__main__":
+    main()
