@@ -1,5 +1,4 @@
 import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -7,7 +6,7 @@ from hypothesis import settings
 
 from cxrelay.bundle import Bundle
 from cxrelay_edge.encoder import open_encoder
-from tests.processes import Command, Mosquitto
+from tests.processes import Command, Mosquitto, program
 
 DATA = os.environ.get("CXRELAY_DATA")
 
@@ -60,10 +59,7 @@ def start(tmp_path):
 
 @pytest.fixture
 def mosquitto(tmp_path):
-    program = shutil.which("mosquitto", path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
-    if not program:
-        pytest.skip("Mosquitto is not installed")
-    broker = Mosquitto(program, tmp_path)
+    broker = Mosquitto(program("mosquitto"), tmp_path)
     broker.start()
     yield broker
     broker.kill()

@@ -1,14 +1,18 @@
 """Real processes for tests to start, watch and kill. All of them stay on loopback."""
 
+import contextlib
 import getpass
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+import pytest
 
 CXRELAY = Path(sys.executable).with_name("cxrelay")
 FULL_SIZE = os.environ.get("CXRELAY_SOAK") == "full"
@@ -21,6 +25,35 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.02)
     return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def program(name):
+    """The system's own: pynetdicom puts a `storescu` beside Python."""
+    folders = [each for each in os.get_exec_path() if not Path(each, CXRELAY.name).exists()]
+    if not (path := shutil.which(name, path=os.pathsep.join([*folders, "/usr/sbin"]))):
+        pytest.skip(f"{name} is not installed")
+    return path
+
+
+def results_in(folder, *, final=True):
+    """By the name of their film."""
+    found = {}
+    for path in (folder / "cxrelay-results").rglob("*.json"):
+        with contextlib.suppress(FileNotFoundError):
+            result = json.loads(path.read_text())
+            if not (final and result["provisional"]):
+                found[result["file"]] = result
+    return found
 
 
 def cxrelay(*arguments, check=True, **options):
@@ -61,6 +94,14 @@ class Command:
     def dashboard(self):
         return self.wait_for_output(r"Dashboard: (\S+)\n")[1]
 
+    @property
+    def page(self):
+        return self.wait_for_output(r"Clinic's page: (\S+)\n")[1]
+
+    @property
+    def dicom_port(self):
+        return int(self.wait_for_output(r"DICOM: .*:(\d+)\n")[1])
+
     def kill(self):
         self.process.kill()
         self.process.wait()
@@ -70,8 +111,7 @@ class Mosquitto:
     def __init__(self, program, folder):
         self._program = program
         self._config = folder / "mosquitto.conf"
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
 
     def start(self, *more):
         lines = [
@@ -83,11 +123,7 @@ class Mosquitto:
         self._process = subprocess.Popen(
             [self._program, "-c", self._config], stderr=subprocess.DEVNULL
         )
-        wait_for(self._listens)
-
-    def _listens(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+        wait_for(lambda: listens(self.port))
 
     def kill(self):
         self._process.kill()

@@ -86,6 +86,11 @@ class Store:
             raise
         return diagnosis
 
+    def revise(self, case_id: int, message: bytes, diagnosis: Diagnosis) -> None:
+        values = {"message": message, "diagnosis": _DIAGNOSIS.dump_python(diagnosis, mode="json")}
+        with self._engine.begin() as db:
+            db.execute(cases.update().filter_by(id=case_id), values)
+
     def find(self, address: Address, key: str) -> Case | None:
         query = _CASES.filter_by(site=address.site, device=address.device, key=key)
         return next(iter(self._select(query)), None)

@@ -4,6 +4,7 @@ import logging
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from threading import Event
 from typing import Literal
 
@@ -14,6 +15,7 @@ from cxrelay.link import Link, Message
 from cxrelay.messages import Features, PicturePiece, Reply, named_case
 from cxrelay.services import POLL_S
 from cxrelay.settings import Settings
+from cxrelay.status import Pong
 from cxrelay.topics import Address, Kind
 from cxrelay_cloud.store import Store
 
@@ -41,6 +43,10 @@ class Worker:
         except ValueError as error:
             self._count_malformed(message, f"{error}.")
             return
+        if kind is Kind.PING:
+            pong = Pong(time=datetime.now(UTC), stems=[self._diagnoser.bundle.stem_id.hex()])
+            self.link.publish(address.topic(Kind.PONG), pong.pack())
+            return
         to: Literal["features", "picture"] = "picture" if kind is Kind.PICTURE else "features"
         handle = self._take_piece if kind is Kind.PICTURE else self._take_features
         try:
@@ -55,14 +61,21 @@ class Worker:
     def _take_features(self, address: Address, payload: bytes) -> Reply:
         features = Features.unpack(payload)
         case = features.case
-        if stored := self._store.find(address, case):
+        stored = self._store.find(address, case)
+        # A clinic that has been told of a suspicion is never told afterwards that there is none.
+        if stored and (stored.diagnosis.result.needs_clinician or not features.suspected_before):
             diagnosis = stored.diagnosis
-        elif features.stem == self._diagnoser.bundle.stem_id:
-            diagnosis = self._store.add(address, case, payload, self._diagnoser.diagnose(features))
-        else:
+        elif features.stem != self._diagnoser.bundle.stem_id:
             reason = f"The worker's bundle lacks the device's stem, {features.stem.hex()}."
             return Reply(case=case, to="features", status="held", reason=reason)
-        return Reply(case=case, to="features", status="diagnosed", result=diagnosis.result)
+        elif stored:
+            self._store.revise(stored.id, payload, diagnosis := self._diagnoser.diagnose(features))
+        else:
+            diagnosis = self._store.add(address, case, payload, self._diagnoser.diagnose(features))
+        heat_map = [[round(100 * heat) for heat in row] for row in diagnosis.scores.heat_map]
+        return Reply(
+            case=case, to="features", status="diagnosed", result=diagnosis.result, heat_map=heat_map
+        )
 
     def _take_piece(self, address: Address, payload: bytes) -> Reply:
         piece = PicturePiece.unpack(payload)
@@ -79,6 +92,6 @@ class Worker:
 @contextmanager
 def open_worker(settings: Settings, store: Store) -> Iterator[Worker]:
     diagnoser = Diagnoser(Bundle(settings.bundle))
-    topics = [Kind.FEATURES.from_any_device, Kind.PICTURE.from_any_device]
+    topics = [kind.from_any_device for kind in (Kind.FEATURES, Kind.PICTURE, Kind.PING)]
     with Link(settings.broker, f"worker-{secrets.token_hex(6)}", topics) as link:
         yield Worker(diagnoser, store, link)

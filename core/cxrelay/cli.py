@@ -24,6 +24,7 @@ SUBCOMMANDS = {
     "up": Subcommand("cxrelay_local.cli:up", "demo", "Run everything on this machine."),
     "diagnose": Subcommand("cxrelay_local.cli:diagnose", "edge", "Diagnose files, no services."),
     "edge": Subcommand("cxrelay_edge.cli:edge", "edge", "Run the device at the clinic."),
+    "doctor": Subcommand("cxrelay_edge.cli:doctor", "edge", "Check a device's set-up."),
     "worker": Subcommand("cxrelay_cloud.cli:worker", "cloud", "Run the cloud worker."),
     "dashboard": Subcommand("cxrelay_cloud.cli:dashboard", "cloud", "Serve the dashboard."),
     "export": Subcommand("cxrelay_cloud.cli:export", "cloud", "Print the stored diagnoses."),

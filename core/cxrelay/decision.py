@@ -12,7 +12,14 @@ from cxrelay.scoring import Scores
 MAX_DISAGREEMENT = 0.3  # between two members' probabilities for any one label
 
 
-def decide(scores: Scores, thresholds: Thresholds, manifest: Manifest, *, under_15: bool) -> Result:
+def decide(
+    scores: Scores,
+    thresholds: Thresholds,
+    manifest: Manifest,
+    *,
+    under_15: bool,
+    suspected_before: bool = False,
+) -> Result:
     chances = scores.verdict.probabilities
     ranked = sorted(chances, key=chances.__getitem__, reverse=True)
     findings = [label for label in ranked if label != manifest.normal]
@@ -24,6 +31,7 @@ def decide(scores: Scores, thresholds: Thresholds, manifest: Manifest, *, under_
     )
     holds = {
         Review.ABNORMAL: abnormal and not flagged,
+        Review.SUSPECTED_BEFORE: suspected_before and not flagged,
         Review.CHILD: under_15,
         Review.UNFAMILIAR: scores.strangeness > 1,
         Review.DISAGREEMENT: _disagreement(scores) > MAX_DISAGREEMENT,

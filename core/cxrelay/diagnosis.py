@@ -30,7 +30,13 @@ class Diagnoser:
         thresholds = manifest.head_thresholds if self._offline else manifest.thresholds
         features = self.bundle.codec.decode(message.coded)
         scores = self._score(features)
-        result = decide(scores, thresholds, manifest, under_15=message.under_15).model_copy(
+        result = decide(
+            scores,
+            thresholds,
+            manifest,
+            under_15=message.under_15,
+            suspected_before=message.suspected_before,
+        ).model_copy(
             update={
                 "case": message.case,
                 "provisional": self._offline,

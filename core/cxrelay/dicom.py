@@ -1,8 +1,10 @@
 """DICOM's pixel pipeline: stored values, modality LUT, VOI, then one inversion."""
 
+import contextlib
 import logging
 import re
 import warnings
+import zlib
 from io import BytesIO
 from typing import Any
 
@@ -11,14 +13,22 @@ import pydicom
 from numpy.typing import NDArray
 from PIL import Image
 from pydicom import Dataset, uid
+from pydicom.filereader import read_dataset, read_preamble
 from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut, pixel_array
 
 from cxrelay import dicom_jpeg
 from cxrelay.errors import RefusedError
-from cxrelay.film import Film, check_size, grey_levels
+from cxrelay.film import MAX_FILE_BYTES, Film, check_size, grey_levels
 
 # Radiographs, and what scanners and converters call their copies of one.
 FILM_MODALITIES = {"CR", "DX", "RG", "RF", "SC", "OT", "XC", ""}
+# What the clinic's page shows, and what files a report in its image's study.
+STUDY_KEYWORDS = (
+    *("PatientName", "PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex"),
+    *("StudyInstanceUID", "StudyID", "StudyDate", "StudyTime", "StudyDescription"),
+    *("AccessionNumber", "ReferringPhysicianName"),
+)
+IMAGE_KEYWORDS = ("SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID", "Manufacturer")
 UNITS_A_YEAR = {"D": 365.25, "W": 52.18, "M": 12, "Y": 1}
 DATES = ("PatientBirthDate", "StudyDate", "AcquisitionDate", "ContentDate", "SeriesDate")
 MAX_CLIPPED = 0.8  # a window that leaves more of the film pure black or white has missed it
@@ -29,13 +39,40 @@ logging.getLogger("pydicom").setLevel(logging.CRITICAL)
 dicom_jpeg.register()
 
 
-def decode_dicom(content: bytes) -> Film:
+def identify(content: bytes) -> dict[str, str]:
+    """Whose image this is, as far as a DICOM header can be read. Empty for any other file."""
+    identity = {}
+    with contextlib.suppress(Exception):  # decoding it will name the damage
+        header = _read(content, stop_before_pixels=True)
+        for keyword in (*STUDY_KEYWORDS, *IMAGE_KEYWORDS):
+            with contextlib.suppress(Exception):
+                identity[keyword] = _text(header, keyword)
+    return {keyword: text for keyword, text in identity.items() if text}
+
+
+def _read(content: bytes, *, stop_before_pixels: bool = False) -> Dataset:
     # A file with no preamble opens with a tag of group 2 or group 8, little-endian.
     if content[128:132] != b"DICM" and content[:2] not in (b"\x02\x00", b"\x08\x00"):
         raise RefusedError("The file is not a PNG, JPEG, TIFF or DICOM image.")
+    read_preamble(file := BytesIO(content), force=True)
+    meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != 2)
+    if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+        _check_inflated_size(file)
+    return pydicom.dcmread(BytesIO(content), force=True, stop_before_pixels=stop_before_pixels)
+
+
+def _check_inflated_size(deflated: BytesIO) -> None:
+    """pydicom inflates a whole file before it reads the header that gives the image's size."""
+    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+    while not inflater.eof and (chunk := deflated.read(1 << 14)):
+        if (size := size + len(inflater.decompress(chunk))) > MAX_FILE_BYTES:
+            raise RefusedError(f"The file inflates past the limit of {MAX_FILE_BYTES // 10**6} MB.")
+
+
+def decode_dicom(content: bytes) -> Film:
     syntax = "an unknown transfer syntax"
     try:
-        dataset = pydicom.dcmread(BytesIO(content), force=True)
+        dataset = _read(content)
         if not dataset.file_meta.get("TransferSyntaxUID"):
             implicit, _ = dataset.original_encoding
             dataset.file_meta.TransferSyntaxUID = (

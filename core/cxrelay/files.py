@@ -2,12 +2,19 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from cxrelay.errors import CxrelayError
 
-CLUTTER_NAMES = {"thumbs.db", "desktop.ini", "dicomdir"}
+CLUTTER_NAMES = {
+    "thumbs.db",
+    "desktop.ini",
+    "dicomdir",
+    "lost+found",
+    "$recycle.bin",
+    "system volume information",
+}
 PARTIAL_SUFFIXES = (".part", ".partial", ".filepart", ".crdownload", ".tmp")
 
 
@@ -16,13 +23,22 @@ def is_clutter(name: str) -> bool:
     return plain in CLUTTER_NAMES or plain.startswith(".") or plain.endswith(PARTIAL_SUFFIXES)
 
 
-def walk_files(folder: Path) -> Iterator[Path]:
+def _refuse(error: OSError) -> None:
+    raise CxrelayError(f"The folder {error.filename} cannot be read: {error.strerror}.") from error
+
+
+def walk_files(folder: Path, on_error: Callable[[OSError], None] = _refuse) -> Iterator[Path]:
     """Every file below `folder`, in name order, but hidden ones and what copying leaves behind."""
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+    for parent, folders, names in os.walk(folder, onerror=on_error):
+        folders[:] = sorted(
+            name for name in folders if name[0] != "." and name.lower() not in CLUTTER_NAMES
+        )
         for name in sorted(names):
-            if not is_clutter(name) and (path := Path(parent, name)).is_file():
-                yield path
+            try:
+                if not is_clutter(name) and (path := Path(parent, name)).is_file():
+                    yield path
+            except OSError as error:
+                on_error(error)
 
 
 def write_durably(path: Path, content: bytes) -> None:

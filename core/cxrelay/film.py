@@ -27,12 +27,16 @@ class Film:
 
 def read_film(path: Path) -> Film:
     """Read PNG, JPEG, TIFF or DICOM, whatever the file is called, or say why not."""
+    return decode_film(read_file(path))
+
+
+def read_file(path: Path) -> bytes:
     try:
         if (size := path.stat().st_size) > MAX_FILE_BYTES:
             raise RefusedError(
                 f"The file has {size // 10**6} MB; the limit is {MAX_FILE_BYTES // 10**6} MB."
             )
-        return decode_film(path.read_bytes())
+        return path.read_bytes()
     except OSError as error:
         raise RefusedError(f"The file cannot be read: {error.strerror}.") from error
 

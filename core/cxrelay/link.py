@@ -36,21 +36,30 @@ class Message(NamedTuple):
 
 
 class Link:
-    def __init__(self, broker: BrokerSettings, client_id: str, topics: Sequence[str]) -> None:
+    def __init__(
+        self,
+        broker: BrokerSettings,
+        client_id: str,
+        topics: Sequence[str],
+        will: Message | None = None,
+    ) -> None:
         self.ready = threading.Event()  # connected and subscribed
         self.connections = 0
+        self.fault: str | None = None  # why it is not connected, as the end of a sentence
         self._topics = topics
         self._inbox: queue.Queue[Message | None] = queue.Queue(INBOX_SIZE)
-        self._complained = False
         self._host = broker.host
         self._port = broker.port or (8883 if broker.uses_tls else 1883)
+        self.address = f"{self._host}:{self._port}"
 
         client = self._client = Client(CallbackAPIVersion.VERSION2, client_id, protocol=MQTTv311)
         if broker.uses_tls:
-            client.tls_set_context(_tls_context(broker))
+            client.tls_set_context(tls_context(broker))
         if broker.username:
             password = broker.password.get_secret_value() if broker.password else None
             client.username_pw_set(broker.username, password)
+        if will:
+            client.will_set(*will, QOS)
         # Devices that lost one broker together do not all come back in the same second.
         client.reconnect_delay_set(1, random.randint(8, 16))
         client.on_connect = self._on_connect
@@ -66,7 +75,7 @@ class Link:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._complained = True
+        self.fault = "was left"
         self._client.disconnect()
         self._client.loop_stop()
 
@@ -104,9 +113,9 @@ class Link:
         if any(code.is_failure for code in codes):
             self._complain(f"does not allow a subscription to {', '.join(self._topics)}")
             return
-        if self._complained:
-            log.info("Connected to the broker at %s:%d.", self._host, self._port)
-        self._complained = False
+        if self.fault:
+            log.info("Connected to the broker at %s.", self.address)
+        self.fault = None
         self.connections += 1
         self.ready.set()
         self.wake()
@@ -124,12 +133,12 @@ class Link:
             self._inbox.put_nowait(message)
 
     def _complain(self, fault: str) -> None:
-        if not self._complained:
-            log.warning("The broker at %s:%d %s. Still trying.", self._host, self._port, fault)
-        self._complained = True
+        if not self.fault:
+            log.warning("The broker at %s %s. Still trying.", self.address, fault)
+            self.fault = fault
 
 
-def _tls_context(broker: BrokerSettings) -> ssl.SSLContext:
+def tls_context(broker: BrokerSettings) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=broker.ca_file)
         if broker.certificate:

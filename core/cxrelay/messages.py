@@ -25,7 +25,7 @@ _CHECKSUM = struct.Struct(">I")
 _FEATURES = struct.Struct(">8s4HB")
 _PIECE = struct.Struct(">BB")
 _BOX_STEPS = 0xFFFF
-_UNDER_15 = 1  # the one flag
+_UNDER_15, _SUSPECTED_BEFORE = 1, 2  # flags
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,11 @@ class Features:
     box: Box  # where the frame lies on the film
     coded: bytes
     under_15: bool = False
+    suspected_before: bool = False  # by a provisional result that the clinic has seen
 
     def pack(self) -> bytes:
         edges = (round(edge * _BOX_STEPS) for edge in self.box)
-        flags = _UNDER_15 if self.under_15 else 0
+        flags = _UNDER_15 * self.under_15 | _SUSPECTED_BEFORE * self.suspected_before
         return _seal(self.case, _FEATURES.pack(self.stem, *edges, flags) + self.coded)
 
     @classmethod
@@ -48,9 +49,16 @@ class Features:
         box = Box(*(edge / _BOX_STEPS for edge in edges))
         if box.left >= box.right or box.top >= box.bottom:
             raise RefusedError("The message's crop rectangle is empty.")
-        if flags & ~_UNDER_15:
+        if flags & ~(_UNDER_15 | _SUSPECTED_BEFORE):
             raise RefusedError("The message sets a flag that this cxrelay does not know.")
-        return cls(case, stem, box, body[_FEATURES.size :], under_15=bool(flags))
+        return cls(
+            case,
+            stem,
+            box,
+            body[_FEATURES.size :],
+            bool(flags & _UNDER_15),
+            bool(flags & _SUSPECTED_BEFORE),
+        )
 
 
 @dataclass(frozen=True)
@@ -88,6 +96,7 @@ class Reply(BaseModel):
     status: Literal["diagnosed", "stored", "held", "refused"]
     reason: str | None = None
     result: Result | None = None  # with "diagnosed"
+    heat_map: list[list[int]] | None = None  # with "diagnosed": rows, in percent
     piece: int | None = None  # with "stored"
 
     @model_validator(mode="after")
@@ -96,6 +105,12 @@ class Reply(BaseModel):
             raise ValueError("a result comes with the status `diagnosed`, and only with it")
         if self.result and self.result.case != self.case:
             raise ValueError("the result is another case's")
+        if self.result and self.result.provisional:
+            raise ValueError("only a device gives provisional results")
+        if self.heat_map is not None and not (
+            all(self.heat_map) and len(set(map(len, self.heat_map))) == 1
+        ):
+            raise ValueError("a heat map's rows are all one length")
         return self
 
     def pack(self) -> bytes:

@@ -14,6 +14,7 @@ class Review(StrEnum):
     """Why a film needs a clinician's review, the most pressing first."""
 
     ABNORMAL = "abnormal"
+    SUSPECTED_BEFORE = "suspected_before"
     CHILD = "under_15"
     UNFAMILIAR = "unfamiliar"
     DISAGREEMENT = "members_disagree"
@@ -21,6 +22,7 @@ class Review(StrEnum):
 
 REVIEW_WORDS = {
     Review.ABNORMAL: "abnormal film",
+    Review.SUSPECTED_BEFORE: "suspected at first",
     Review.CHILD: "patient under 15",
     Review.UNFAMILIAR: "film unlike the training data",
     Review.DISAGREEMENT: "the models disagree",
@@ -41,6 +43,7 @@ class Result(BaseModel):
     needs_review: bool = False
     review_reasons: tuple[Review, ...] = ()
     provisional: bool = False
+    previous_headline: str | None = None  # the provisional one, if the clinic saw another
     payload_bytes: int | None = None
     features_sha256: str | None = None
     bundle: str | None = None
@@ -52,6 +55,13 @@ class Result(BaseModel):
     @property
     def needs_clinician(self) -> bool:
         return bool(self.flagged) or self.needs_review
+
+    @property
+    def marked_headline(self) -> str:
+        """The headline, and whether it is provisional or has changed."""
+        if self.previous_headline:
+            return f'{self.headline} (changed from the provisional "{self.previous_headline}")'
+        return f"{self.headline} (provisional)" if self.provisional else self.headline
 
     @property
     def review_words(self) -> str:

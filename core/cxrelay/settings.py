@@ -1,13 +1,26 @@
 """The services' settings: a TOML file, overridden by `CXRELAY_*` environment variables."""
 
+import difflib
+import os
+import re
 import socket
 import tomllib
 from collections.abc import Callable
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 import click
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from cxrelay.bundle import DEFAULT_BUNDLE
@@ -17,9 +30,24 @@ from cxrelay.topics import check_name
 LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
 PATH_KEYS = {"state", "bundle", "watch", "results", "ca_file", "certificate", "key"}
 
+
+def _check_host(host: str) -> str:
+    if not re.fullmatch(r"[\w.-]+|[0-9A-Fa-f.]*(:[0-9A-Fa-f.]*){2,}", host):
+        raise ValueError("give a name or an address alone, with no scheme, port or space")
+    return host
+
+
+def _check_title(title: str) -> str:
+    if not re.fullmatch(r"[ -\[\]-~]{1,16}", title := title.strip()):
+        raise ValueError("an AE title is 1 to 16 ASCII characters, with no backslash")
+    return title
+
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 Backend = Literal["cosim", "cpu"]
 Name = Annotated[str, AfterValidator(check_name)]
+Host = Annotated[str, AfterValidator(_check_host)]
+AeTitle = Annotated[str, AfterValidator(_check_title)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 
@@ -27,7 +55,7 @@ UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 class BrokerSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    host: Annotated[str, Field(pattern=r"^[^/\s]+$")] = "127.0.0.1"
+    host: Host = "127.0.0.1"
     port: Port | None = None
     tls: bool | None = None
     ca_file: UserPath | None = None
@@ -42,6 +70,67 @@ class BrokerSettings(BaseModel):
         if self.tls is not None:
             return self.tls
         return bool(self.ca_file or self.certificate) or self.host not in LOOPBACK_HOSTS
+
+
+class Listening(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    host: Host = "127.0.0.1"
+    port: Port | None = None
+
+    @property
+    def is_loopback(self) -> bool:
+        return self.host in LOOPBACK_HOSTS
+
+
+def _sender(text: str) -> tuple[str, IPv4Network | IPv6Network]:
+    title, _, address = text.rpartition("@")
+    try:
+        return title.strip(), ip_network(address.strip(), strict=False)
+    except ValueError:
+        raise ValueError(
+            f"{text!r} is no sender such as 10.0.0.5, 10.0.0.0/24 or TITLE@10.0.0.5"
+        ) from None
+
+
+class DicomSettings(Listening):
+    ae_title: AeTitle = "CXRELAY"
+    senders: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _knows_its_senders(self) -> Self:
+        if not [_sender(each) for each in self.senders] and not self.is_loopback:
+            raise ValueError(
+                'off loopback, list the machines that may send: senders = ["10.0.0.5"]'
+            )
+        return self
+
+    def allows(self, title: str, address: IPv4Address | IPv6Address) -> bool:
+        address = getattr(address, "ipv4_mapped", None) or address
+        return not self.senders or any(
+            wanted in ("", title) and address in network
+            for wanted, network in map(_sender, self.senders)
+        )
+
+
+class PageSettings(Listening):
+    password: Annotated[SecretStr, Field(min_length=8)] | None = None
+    certificate: UserPath | None = None
+    key: UserPath | None = None
+
+    @model_validator(mode="after")
+    def _is_private(self) -> Self:
+        if not self.password and not self.is_loopback:
+            raise ValueError("the page shows patients' names, so off loopback it needs a password")
+        return self
+
+
+class PacsSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    host: Host
+    port: Port = 104
+    ae_title: AeTitle
 
 
 class Settings(BaseSettings):
@@ -60,6 +149,12 @@ class Settings(BaseSettings):
     watch: UserPath = Path("cxrelay-inbox")
     results: UserPath = Path("cxrelay-results")
     backend: Backend = "cosim"
+    dicom: DicomSettings = DicomSettings()
+    page: PageSettings = PageSettings()
+    pacs: PacsSettings | None = None
+    pictures: bool = True
+    keep_days: Annotated[float, Field(ge=0)] = 30
+    min_free_mb: Annotated[int, Field(ge=0)] | None = None
     # The dashboard
     port: Port = 8080
 
@@ -73,13 +168,33 @@ def load_settings(file: Path | None) -> Settings:
         written = tomllib.loads(file.read_text("utf-8-sig")) if file else {}
         return Settings(**_anchored(written, file.parent) if file else {})
     except ValidationError as error:
-        faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
-        source = f"{file} or the environment" if file else "the environment"
-        raise CxrelayError(f"Wrong settings in {source}. {'; '.join(faults)}.") from error
+        raise CxrelayError("\n".join(_fault(each, file) for each in error.errors())) from error
     except SettingsError as error:
         raise CxrelayError(f"Wrong settings in the environment: {error}.") from error
     except (OSError, ValueError) as error:
         raise CxrelayError(f"{file} cannot be read as TOML in UTF-8: {error}.") from error
+
+
+def _fault(error: ErrorDetails, file: Path | None) -> str:
+    """Where the setting was given, its key, and the cause. Never its value, which may be secret."""
+    keys = [str(key) for key in error["loc"]]
+    variable = f"CXRELAY_{'__'.join(keys)}".upper()
+    source = variable if variable in os.environ else str(file or "the environment")
+    cause = error["msg"].removeprefix("Value error, ")
+    if error["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(".".join(keys), _keys(Settings), 1, 0.5)
+        cause = f"there is no such setting{f'. Did you mean `{close[0]}`?' if close else ''}"
+    return f"In {source}, `{'.'.join(keys)}`: {cause}{'' if cause.endswith('?') else '.'}"
+
+
+def _keys(model: type[BaseModel], prefix: str = "") -> list[str]:
+    keys = []
+    for name, field in model.model_fields.items():
+        kind, *_ = get_args(field.annotation) or [field.annotation]
+        keys.append(prefix + name)
+        if isinstance(kind, type) and issubclass(kind, BaseModel):
+            keys += _keys(kind, f"{name}.")
+    return keys
 
 
 def _anchored(table: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Self
 from urllib.parse import unquote
 
 ROOT = "cxrelay/v1"
-MAX_NAME_BYTES = 60  # two names fit AWS IoT Core's 128 bytes for a client id
+MAX_NAME_BYTES = 60  # two names and `/doctor` fit AWS IoT Core's 128 bytes for a client id
 _ESCAPES = str.maketrans({special: f"%{ord(special):02X}" for special in "%/+#"})
 
 
@@ -14,6 +14,9 @@ class Kind(StrEnum):
     FEATURES = "features"
     PICTURE = "picture"
     REPLY = "reply"
+    STATUS = "status"
+    PING = "ping"
+    PONG = "pong"
 
     @property
     def from_any_device(self) -> str:

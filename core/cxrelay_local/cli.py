@@ -11,9 +11,10 @@ import click
 from cxrelay.bundle import Bundle
 from cxrelay.errors import CxrelayError
 from cxrelay.services import run_services
-from cxrelay.settings import Settings, setting_option
+from cxrelay.settings import DicomSettings, PageSettings, Settings, setting_option
 from cxrelay_local.diagnose import describe, diagnose_files, files_in
 
+PORT = click.IntRange(0, 65535)
 EXISTING = click.Path(exists=True, readable=False, path_type=Path)
 
 
@@ -24,13 +25,17 @@ EXISTING = click.Path(exists=True, readable=False, path_type=Path)
 @setting_option("port")
 @setting_option("backend")
 @setting_option("bundle")
-def up(**options: Any) -> None:
+@click.option("--dicom-port", type=PORT, help="[default: 11112, or a free one if that is taken]")
+@click.option("--page-port", type=PORT, help="The clinic's page.  [default: 8081, or a free one]")
+def up(dicom_port: int | None, page_port: int | None, **options: Any) -> None:
     """Run a broker, a worker, the dashboard and one device on this machine, on loopback."""
     from cxrelay_local.relay import open_relay
 
-    settings = Settings.model_construct(**options)
+    settings = _settings(dicom_port, page_port, options)
     with open_relay(settings) as relay:
         click.echo(f"Dashboard: {relay.url}")
+        click.echo(f"Clinic's page: {relay.device.page}")
+        click.echo(f"DICOM: {relay.device.dicom}")
         click.echo(f"Broker: {relay.broker}")
         click.echo(
             f"Put films in {settings.watch}; results go to {settings.results}. Ctrl-C stops."
@@ -42,7 +47,7 @@ def up(**options: Any) -> None:
 @click.argument("paths", nargs=-1, type=EXISTING)
 @click.option(
     "--port",
-    type=click.IntRange(0, 65535),
+    type=PORT,
     default=0,
     help="The dashboard's port; 0 takes a free one.",
 )
@@ -57,19 +62,20 @@ def demo(paths: tuple[Path, ...], once: bool, **options: Any) -> None:
     films = _films_in(paths or (sample_film("RG1"), sample_film("RG3")))
     with tempfile.TemporaryDirectory(prefix="cxrelay-demo-") as home:
         options |= {name: Path(home, name) for name in ("state", "watch", "results")}
-        settings = Settings.model_construct(**options)
+        settings = _settings(0, 0, options)
         with open_relay(settings) as relay:
             results = feed(films, settings)
             click.echo(f"Diagnosing through {settings.backend} and the broker at {relay.broker}.")
 
             def narrate(stop: Event) -> None:
-                intake_log = logging.getLogger("cxrelay_edge.intake")
-                intake_log.setLevel(logging.WARNING)  # or each result would show twice
+                device_log = logging.getLogger("cxrelay_edge.results")
+                device_log.setLevel(logging.WARNING)  # or each result would show twice
                 print_results(results, stop)
-                intake_log.setLevel(logging.NOTSET)
+                device_log.setLevel(logging.NOTSET)
                 if not paths:
                     click.echo(SAMPLE_NOTE)
                 click.echo(f"Dashboard: {relay.url}")
+                click.echo(f"Clinic's page: {relay.device.page}")
                 if not once:
                     click.echo(f"Put more films in {settings.watch}. Ctrl-C stops and removes it.")
                     stop.wait()
@@ -91,6 +97,11 @@ def diagnose(
     results = diagnose_files(films, Bundle(bundle), backend, offline=offline)
     for film, result in zip(films, results, strict=True):
         click.echo(result.json_for(str(film)) if as_json else describe(str(film), result))
+
+
+def _settings(dicom_port: int | None, page_port: int | None, options: dict[str, Any]) -> Settings:
+    dicom, page = DicomSettings(port=dicom_port), PageSettings(port=page_port)
+    return Settings.model_construct(dicom=dicom, page=page, **options)
 
 
 def _films_in(paths: tuple[Path, ...]) -> list[Path]:

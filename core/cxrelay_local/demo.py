@@ -12,7 +12,7 @@ from cxrelay.files import is_clutter
 from cxrelay.result import Result
 from cxrelay.services import POLL_S
 from cxrelay.settings import Settings
-from cxrelay_edge.intake import result_path
+from cxrelay_edge.results import result_path
 from cxrelay_local.diagnose import describe
 
 SAMPLE_NOTE = (
@@ -44,7 +44,12 @@ def feed(films: list[Path], settings: Settings) -> dict[Path, Path]:
 
 def print_results(results: dict[Path, Path], stop: Event) -> None:
     for film, path in results.items():
-        while not path.exists():
+        while not (result := _final(path)):
             if stop.wait(POLL_S):
                 return
-        click.echo(describe(film.name, Result.model_validate_json(path.read_bytes())))
+        click.echo(describe(film.name, result))
+
+
+def _final(path: Path) -> Result | None:
+    result = Result.model_validate_json(path.read_bytes()) if path.exists() else None
+    return None if result and result.provisional else result

@@ -43,5 +43,4 @@ def describe(name: str, result: Result) -> str:
         detail = f"{scores}; abnormality {result.abnormality:.1%}; {result.payload_bytes:,} bytes"
     if result.flagged and result.needs_review:
         detail = f"{detail}\n    Needs review: {result.review_words}"
-    headline = f"{result.headline} (provisional)" if result.provisional else result.headline
-    return f"{name if name.isprintable() else ascii(name)}: {headline}\n    {detail}"
+    return f"{name if name.isprintable() else ascii(name)}: {result.marked_headline}\n    {detail}"

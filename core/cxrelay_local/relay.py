@@ -10,7 +10,7 @@ from cxrelay.settings import Settings
 from cxrelay_cloud.dashboard.server import open_dashboard
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.worker import open_worker
-from cxrelay_edge.device import open_device
+from cxrelay_edge.device import Device, open_device
 from cxrelay_local.broker import embedded_broker
 
 BROKER_PATIENCE_S = 30
@@ -19,6 +19,7 @@ BROKER_PATIENCE_S = 30
 class Relay(NamedTuple):
     url: str
     broker: str
+    device: Device
     services: tuple[Service, ...]
 
 
@@ -38,4 +39,4 @@ def open_relay(settings: Settings) -> Iterator[Relay]:
         if not worker.link.ready.wait(BROKER_PATIENCE_S):
             raise CxrelayError("The embedded broker did not start.")
         services = (worker.run, *device.services, dashboard.serve, dashboard.follow_replies)
-        yield Relay(dashboard.url, f"{broker.host}:{broker.port}", services)
+        yield Relay(dashboard.url, f"{broker.host}:{broker.port}", device, services)

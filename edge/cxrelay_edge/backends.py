@@ -7,10 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cxrelay_edge.cpu_stem import CpuStem
-from cxrelay_hdl.cosim import open_cosim
 
 Stem = Callable[[NDArray[np.int8]], NDArray[np.int8]]
 
 
 def open_stem(backend: str, tflite: bytes) -> AbstractContextManager[Stem]:
-    return nullcontext(CpuStem(tflite)) if backend == "cpu" else open_cosim(tflite)
+    if backend == "cpu":
+        return nullcontext(CpuStem(tflite))
+    from cxrelay_hdl.cosim import open_cosim  # slow to import
+
+    return open_cosim(tflite)

@@ -18,7 +18,7 @@ from cxrelay_edge.outbox import Lane, Outbox
 
 log = logging.getLogger(__name__)
 
-# Unanswered messages on the link at once. Eight studies fill 20 kbit/s for under four seconds.
+# Unanswered messages on the link at once. Eight studies keep 20 kbit/s busy for two round trips.
 WINDOW = {Lane.STUDY: 8, Lane.PICTURE: 2, Lane.HELD: 8}
 FIRST_WAIT_S, LONGEST_WAIT_S = 6.0, 60.0
 
@@ -39,17 +39,18 @@ class Courier:
         self._attempts: dict[int, Attempt] = {}
         self._connection = 0
 
-    def run(self, stop: Event) -> None:
-        while not stop.is_set():
-            if self._link.ready.is_set():
-                self._send_due()
-            if message := self._link.receive(POLL_S):
-                self._take_reply(message.payload)
+    def step(self, _stop: Event) -> None:
+        if self._link.ready.is_set():
+            self._send_due()
+        if message := self._link.receive(POLL_S):
+            self._take_reply(message.payload)
 
     def _send_due(self) -> None:
         if self._connection != self._link.connections:  # replies to the old one are lost
             self._connection, self._attempts = self._link.connections, {}
-        now, attempts = time.monotonic(), {}
+        now = time.monotonic()
+        # One that a more urgent study has pushed out of the window may still get its reply.
+        attempts = {number: each for number, each in self._attempts.items() if each.again_at > now}
         for position, waiting in enumerate(self._outbox.waiting(max(WINDOW.values()))):
             if position == WINDOW[waiting.lane]:
                 break
@@ -75,5 +76,6 @@ class Courier:
             self._outbox.hold(reply.case)
         else:
             refusal = Result.refusal(f"The cloud refused the study. {reply.reason}", reply.case)
-            self._outbox.answer(reply.case, reply.result or refusal)
+            heat_map = [[percent / 100 for percent in row] for row in reply.heat_map or ()]
+            self._outbox.answer(reply.case, reply.result or refusal, heat_map or None)
             self._on_answer()

@@ -1,52 +1,115 @@
-"""The edge daemon, put together: folder -> intake -> outbox -> courier -> link."""
+"""The edge daemon, put together.
+
+folder, DICOM port -> intake -> outbox -> courier -> link
+                                   '-> result files, the clinic's page, the PACS
+"""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from typing import NamedTuple
 
 from filelock import FileLock, Timeout
+from starlette.types import ASGIApp
 
 from cxrelay.bundle import Bundle
 from cxrelay.errors import CxrelayError
 from cxrelay.files import make_folder
-from cxrelay.link import Link
+from cxrelay.link import Link, Message
 from cxrelay.services import Service
-from cxrelay.settings import Settings
+from cxrelay.settings import PageSettings, Settings
+from cxrelay.status import Farewell
 from cxrelay.topics import Address, Kind
+from cxrelay.web import WebServer, listen, local_only
+from cxrelay_edge.care import Pulse, tidy
 from cxrelay_edge.courier import Courier
+from cxrelay_edge.database import Database
 from cxrelay_edge.encoder import open_encoder
 from cxrelay_edge.folder import WatchedFolder
+from cxrelay_edge.health import Health
 from cxrelay_edge.intake import Intake
 from cxrelay_edge.outbox import Outbox
+from cxrelay_edge.page.app import clinic_app
+from cxrelay_edge.page.password import behind_password
+from cxrelay_edge.reader import Reader
+from cxrelay_edge.receiver import Receiver
+from cxrelay_edge.register import Register
+from cxrelay_edge.results import ResultFiles
+from cxrelay_edge.spool import Spool
+
+USUAL_PAGE_PORT = 8081
 
 
 class Device(NamedTuple):
     outbox: Outbox
     services: tuple[Service, ...]
+    page: str
+    dicom: str
 
 
 @contextmanager
 def open_device(settings: Settings) -> Iterator[Device]:
-    if settings.watch.resolve() == settings.state.resolve():
-        raise CxrelayError(f"{settings.state} cannot be both the state and the watched folder.")
-    bundle, address = Bundle(settings.bundle), Address(settings.site, settings.device)
-    make_folder(settings.state, private=True)
-    make_folder(settings.watch)
-    make_folder(settings.results)
+    state, address = settings.state, Address(settings.site, settings.device)
+    if settings.watch.resolve() == state.resolve():
+        raise CxrelayError(f"{state} cannot be both the state and the watched folder.")
+    bundle = Bundle(settings.bundle)
+    make_folder(state, private=True)
+    for place in (settings.watch, settings.results):
+        # A share may be away at start-up too. The device says so, and waits for it.
+        with suppress(OSError):
+            place.mkdir(parents=True, exist_ok=True)
+
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(settings.state / "outbox.lock", blocking=False))
+            stack.enter_context(FileLock(state / "outbox.lock", blocking=False))
         except Timeout:
-            raise CxrelayError(f"Another cxrelay device is using {settings.state}.") from None
-        outbox = stack.enter_context(closing(Outbox(settings.state)))
+            raise CxrelayError(f"Another cxrelay device is using {state}.") from None
+        database = stack.enter_context(closing(Database(state)))
+        outbox = Outbox(database, pictures=settings.pictures, reports=settings.pacs is not None)
+        register, health = Register(database), Health(state, settings.min_free_mb)
+        taken = outbox.taken_files(bundle.stem_id)
+        folder = WatchedFolder(settings.watch, results=settings.results, state=state, taken=taken)
+        spool = Spool(state, database, taken)
+        # The ports first: images are safe in the spool while a backend is still starting.
+        dicom = stack.enter_context(Receiver(settings.dicom, spool, health).listening())
+        listener = stack.enter_context(listen("page.port", settings.page, USUAL_PAGE_PORT))
+
         encoder = stack.enter_context(open_encoder(bundle, settings.backend))
-        link = stack.enter_context(Link(settings.broker, str(address), [address.topic(Kind.REPLY)]))
-        folder = WatchedFolder(
-            settings.watch,
-            results=settings.results,
-            state=settings.state,
-            taken=outbox.taken_files(bundle.stem_id),
+        link = stack.enter_context(_link(settings, address))
+        results = ResultFiles(settings.results, folder, outbox, health)
+        reader = Reader(encoder, outbox.secret, state)
+        intake = Intake(folder, spool, reader, outbox, results, health, on_study=link.wake)
+        app = clinic_app(address, register, outbox, health, link.ready.is_set)
+        page = WebServer(
+            _guarded(app, settings.page), listener, settings.page.certificate, settings.page.key
         )
-        intake = Intake(folder, settings.results, encoder, outbox, on_study=link.wake)
-        courier = Courier(outbox, link, address, on_answer=intake.answered.set)
-        yield Device(outbox, (intake.run, courier.run))
+        steps: dict[str, Service] = {
+            "intake": intake.step,
+            "sending": Courier(outbox, link, address, on_answer=intake.answered.set).step,
+            "the heartbeat": Pulse(settings, bundle, outbox, register, health, link).step,
+            "tidying": partial(tidy, database, register, spool, settings.keep_days),
+        }
+        if settings.pacs:
+            from cxrelay_edge.pacs import Reporter  # highdicom is large, and most devices need none
+
+            names = settings.dicom.ae_title, str(address), bundle.manifest.labels
+            steps["reporting"] = Reporter(settings.pacs, *names, register, health).step
+        services = (health.persistently(part, step) for part, step in steps.items())
+        yield Device(outbox, (*services, page.run), page.url, dicom)
+
+
+@contextmanager
+def _link(settings: Settings, address: Address) -> Iterator[Link]:
+    status = address.topic(Kind.STATUS)
+    will = Message(status, Farewell(state="lost").pack())
+    with Link(settings.broker, str(address), [address.topic(Kind.REPLY)], will) as link:
+        try:
+            yield link
+        finally:
+            link.publish(status, Farewell(state="stopped").pack())
+
+
+def _guarded(app: ASGIApp, page: PageSettings) -> ASGIApp:
+    return (
+        behind_password(app, page.password.get_secret_value()) if page.password else local_only(app)
+    )

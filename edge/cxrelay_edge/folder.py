@@ -8,8 +8,9 @@ from cxrelay.files import walk_files
 
 
 class Arrival(NamedTuple):
-    name: str  # the path below the folder
-    signature: str
+    path: Path
+    name: str  # its result's path, less `.json`
+    signature: str | None  # None for an image that came by DICOM, which is whole and stays so
     since: float  # when it last changed, on the monotonic clock
 
     @property
@@ -18,23 +19,26 @@ class Arrival(NamedTuple):
 
 
 class WatchedFolder:
-    def __init__(self, root: Path, *, results: Path, state: Path, taken: dict[str, str]) -> None:
+    def __init__(
+        self, root: Path, *, results: Path, state: Path, taken: dict[str, str | None]
+    ) -> None:
         self.root = root.resolve()
         self.taken = taken  # names and signatures of the files that need no more work
+        self.fault: str | None = None  # of the last look
         self._results = results.resolve()
         self._state = state.resolve()
         self._arrivals: dict[str, Arrival] = {}
 
     def arrivals(self) -> list[Arrival]:
         """The files that are new or have changed, the longest waiting first."""
-        arrivals = {}
-        for path in walk_files(self.root):
-            name = str(path.relative_to(self.root))
+        arrivals, self.fault = {}, None
+        for path in walk_files(self.root, self._note_fault):
+            name = str(path)[len(str(self.root)) :].lstrip("/")
             signature = self.signature(name)
             if signature and signature != self.taken.get(name) and not self._is_ours(path):
                 seen = self._arrivals.get(name)
                 if seen is None or seen.signature != signature:
-                    seen = Arrival(name, signature, time.monotonic())
+                    seen = Arrival(path, name, signature, time.monotonic())
                 arrivals[name] = seen
         self._arrivals = arrivals
         return sorted(arrivals.values(), key=lambda arrival: arrival.since)
@@ -50,3 +54,7 @@ class WatchedFolder:
     def _is_ours(self, path: Path) -> bool:
         is_result = path.suffix == ".json" and path.is_relative_to(self._results)
         return is_result or path.parent == self._state
+
+    def _note_fault(self, error: OSError) -> None:
+        where = "The watched folder" if error.filename == str(self.root) else "A watched subfolder"
+        self.fault = f"{where} cannot be read: {error.strerror}. Its films wait until it can."

@@ -1,48 +1,17 @@
-"""The device's memory: which files it has taken, and what it still has to send.
+"""A study's life on the device: taken, perhaps given a provisional result, sent, and answered."""
 
-Every change is one transaction that is on disk before the method returns, so a kill at any
-moment loses no study and doubles none.
-"""
-
+import json
 import os
-import secrets
 import sqlite3
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from dataclasses import replace
 from enum import IntEnum
-from pathlib import Path
 from typing import NamedTuple
 
-from cxrelay.errors import CxrelayError
+from cxrelay.diagnosis import Diagnosis
 from cxrelay.messages import Features, PicturePiece
 from cxrelay.result import Result
-
-# The file's `user_version` counts the steps that it has had. A new format appends one.
-MIGRATIONS = (
-    """
-    CREATE TABLE device (secret BLOB NOT NULL);
-    CREATE TABLE files (
-        name BLOB PRIMARY KEY,
-        signature TEXT NOT NULL,
-        key TEXT,
-        result TEXT,
-        written INTEGER NOT NULL DEFAULT 0
-    );
-    CREATE INDEX files_by_key ON files (key);
-    CREATE INDEX files_to_write ON files (written) WHERE result IS NOT NULL AND NOT written;
-    CREATE TABLE studies (key TEXT PRIMARY KEY, stem BLOB NOT NULL, picture BLOB, result TEXT);
-    CREATE TABLE messages (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,
-        key TEXT NOT NULL,
-        lane INTEGER NOT NULL,
-        piece INTEGER,
-        payload BLOB NOT NULL
-    );
-    CREATE INDEX messages_by_key ON messages (key);
-    CREATE INDEX messages_in_order ON messages (lane, id);
-    """,
-)
+from cxrelay_edge.database import BATCH, PROVISIONAL, STATUS, Database
 
 
 class Lane(IntEnum):
@@ -53,6 +22,14 @@ class Lane(IntEnum):
     HELD = 2  # a study that waits for a worker to get its bundle
 
 
+class Taken(NamedTuple):
+    """A file that has been read."""
+
+    name: str
+    signature: str | None  # None for an image that came by DICOM
+    identity: dict[str, str]  # from its DICOM header; it never leaves the clinic
+
+
 class Waiting(NamedTuple):
     id: int
     lane: Lane
@@ -60,109 +37,160 @@ class Waiting(NamedTuple):
 
 
 class Unwritten(NamedTuple):
+    id: int
     name: str
-    signature: str
+    signature: str | None
     result: Result
 
 
 class Outbox:
-    def __init__(self, state: Path) -> None:
-        path = state / "outbox.db"
-        self._lock = threading.Lock()
-        try:
-            self._db = sqlite3.connect(path, check_same_thread=False)
-            self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
-            (version,) = self._db.execute("PRAGMA user_version").fetchone()
-        except sqlite3.DatabaseError as error:
-            raise CxrelayError(f"The outbox {path} cannot be opened: {error}.") from error
-        if version > len(MIGRATIONS):
-            raise CxrelayError(f"The outbox {path} was written by a newer cxrelay.")
-        for number, step in enumerate(MIGRATIONS[version:], version + 1):
-            self._db.executescript(f"BEGIN; {step}; PRAGMA user_version = {number}; COMMIT")
-        with self._transaction() as db:
-            db.execute(
-                "INSERT INTO device SELECT ? WHERE NOT EXISTS (SELECT * FROM device)",
-                [secrets.token_bytes(32)],
-            )
-            self.secret: bytes = db.execute("SELECT secret FROM device").fetchone()[0]
-
-    def close(self) -> None:
-        self._db.close()
+    def __init__(self, database: Database, *, pictures: bool = True, reports: bool = False) -> None:
+        self.secret = database.secret
+        self._database = database
+        self._transaction = database.transaction
+        self._pictures = pictures
+        self._reports = reports
+        if not pictures:
+            with self._transaction() as db:
+                db.execute("DELETE FROM messages WHERE lane = ?", [Lane.PICTURE])
 
     # Files
 
-    def taken_files(self, stem: bytes) -> dict[str, str]:
+    def taken_files(self, stem: bytes) -> dict[str, str | None]:
         """Names and signatures, but of files that wait unanswered with another stem's features."""
         query = """
             SELECT name, signature FROM files LEFT JOIN studies USING (key)
-            WHERE files.result IS NOT NULL OR stem = ?
+            WHERE stem IS NULL OR stem = ? OR studies.result IS NOT NULL
         """
         with self._transaction() as db:
             return {os.fsdecode(name): signature for name, signature in db.execute(query, [stem])}
 
-    def add_study(self, name: str, signature: str, features: Features, picture: bytes) -> None:
+    def add_study(self, file: Taken, message: Features, offline: Diagnosis, picture: bytes) -> None:
         """A film that is already known joins its case, and shares its result."""
-        key = features.case
+        key, heat_map = message.case, json.dumps(offline.scores.heat_map)
         with self._transaction() as db:
-            known = db.execute("SELECT stem, result FROM studies WHERE key = ?", [key]).fetchone()
-            stem, result = known or (None, None)
-            if result is None and stem != features.stem:
+            query = "SELECT stem, shown, provisional, result FROM studies WHERE key = ?"
+            stem, shown, provisional, result = db.execute(query, [key]).fetchone() or [None] * 4
+            if result is None and stem != message.stem:
+                if shown:  # what the clinic was told stands, even under a new bundle
+                    message = _after_showing(message, provisional)
+                else:
+                    provisional = offline.result.model_dump_json()
                 db.execute(
-                    "REPLACE INTO studies VALUES (?, ?, ?, NULL)", [key, features.stem, picture]
+                    "REPLACE INTO studies VALUES (?, ?, ?, ?, ?, NULL, ?, ?)",
+                    [
+                        key,
+                        message.stem,
+                        self._database.age,
+                        provisional,
+                        bool(shown),
+                        heat_map,
+                        picture,
+                    ],
                 )
+                urgency = 2 if offline.result.flagged else offline.result.needs_review
                 db.execute("DELETE FROM messages WHERE key = ?", [key])
-                _enqueue(db, key, Lane.STUDY, None, features.pack())
-            _record_file(db, name, signature, key, result)
+                _enqueue(db, key, Lane.STUDY, message.pack(), urgency=urgency)
+            if self._record(db, file, key, result or (provisional if shown else None)):
+                db.execute(
+                    """UPDATE studies SET heat_map = ?, picture = ?
+                    WHERE key = ? AND picture IS NULL""",
+                    [heat_map, picture, key],
+                )
 
-    def add_refusal(self, name: str, signature: str, result: Result) -> None:
+    def add_refusal(self, file: Taken, result: Result) -> None:
         with self._transaction() as db:
-            _record_file(db, name, signature, None, result.model_dump_json())
+            self._record(db, file, None, result.model_dump_json())
 
-    def unwritten(self) -> list[Unwritten]:
-        query = "SELECT name, signature, result FROM files WHERE result IS NOT NULL AND NOT written"
+    def unwritten(self, after: int = 0) -> list[Unwritten]:
+        query = """
+            SELECT id, name, signature, result FROM files
+            WHERE result IS NOT NULL AND NOT written AND id > ? ORDER BY id LIMIT ?
+        """
         with self._transaction() as db:
-            rows = db.execute(query).fetchall()
+            rows = db.execute(query, [after, BATCH]).fetchall()
         return [
-            Unwritten(os.fsdecode(name), signature, Result.model_validate_json(result))
-            for name, signature, result in rows
+            Unwritten(number, os.fsdecode(name), signature, Result.model_validate_json(result))
+            for number, name, signature, result in rows
         ]
 
-    def mark_written(self, name: str) -> None:
+    def mark_written(self, files: list[Unwritten]) -> None:
+        """Except where the cloud's answer has come meanwhile."""
         with self._transaction() as db:
-            db.execute("UPDATE files SET written = 1 WHERE name = ?", [os.fsencode(name)])
+            db.executemany(
+                f"UPDATE files SET written = 1 WHERE id = ? AND {PROVISIONAL} = ?",
+                [(file.id, file.result.provisional) for file in files],
+            )
 
     def file_names(self, case: str) -> list[str]:
         with self._transaction() as db:
             rows = db.execute("SELECT name FROM files WHERE key = ? ORDER BY name", [case])
             return [name.decode(errors="replace") for (name,) in rows]
 
+    # Answers
+
+    def show_provisional(self, patience_s: float) -> None:
+        """Give the head's result for studies that have waited this long for the cloud's."""
+        query = """
+            SELECT key, provisional, id, payload FROM studies JOIN messages USING (key)
+            WHERE result IS NULL AND NOT shown AND age <= ? ORDER BY age LIMIT ?
+        """
+        with self._transaction() as db:
+            due = db.execute(query, [self._database.age - patience_s, BATCH]).fetchall()
+            for key, provisional, number, payload in due:
+                message = _after_showing(Features.unpack(payload), provisional)
+                db.execute("UPDATE messages SET payload = ? WHERE id = ?", [message.pack(), number])
+                db.execute("UPDATE studies SET shown = 1 WHERE key = ?", [key])
+                _publish(db, key, provisional)
+
+    def answer(self, case: str, result: Result, heat_map: list[list[float]] | None = None) -> None:
+        """Keep a study's first answer, and queue its picture if a clinician has to look."""
+        query = "SELECT shown, provisional, picture FROM studies WHERE key = ? AND result IS NULL"
+        with self._transaction() as db:
+            if not (study := db.execute(query, [case]).fetchone()):
+                return
+            shown, provisional, picture = study
+            earlier = Result.model_validate_json(provisional) if shown else None
+            if earlier and earlier.flagged and result.status == "ok" and not result.needs_clinician:
+                # The cloud answered before it heard of that suspicion. A new id is sent at once.
+                query = "DELETE FROM messages WHERE key = ? RETURNING payload"
+                _enqueue(db, case, Lane.STUDY, db.execute(query, [case]).fetchone()[0], urgency=2)
+                return
+            if earlier and earlier.headline != result.headline:
+                result = result.model_copy(update={"previous_headline": earlier.headline})
+
+            text = result.model_dump_json()
+            db.execute("DELETE FROM messages WHERE key = ?", [case])
+            _publish(db, case, text)
+            if result.status == "refused":  # the film gets a new try if it is sent again
+                db.execute("DELETE FROM studies WHERE key = ?", [case])
+            db.execute(
+                """UPDATE studies SET result = ?, age = ?, heat_map = coalesce(?, heat_map)
+                WHERE key = ?""",
+                [text, self._database.age, heat_map and json.dumps(heat_map), case],
+            )
+            if result.needs_clinician and self._pictures:
+                for piece in PicturePiece.split(case, picture):
+                    _enqueue(db, case, Lane.PICTURE, piece.pack(), piece=piece.number)
+
     # Messages
 
     def waiting(self, limit: int) -> list[Waiting]:
-        """The oldest messages of the first lane that has any."""
+        """From the first lane that has any: the suspected first, and then the oldest."""
         query = """
-            SELECT id, lane, payload FROM messages
-            WHERE lane = (SELECT min(lane) FROM messages) ORDER BY id LIMIT ?
+            SELECT id, lane, payload FROM messages WHERE lane = (SELECT min(lane) FROM messages)
+            ORDER BY urgency DESC, id LIMIT ?
         """
         with self._transaction() as db:
             rows = db.execute(query, [limit]).fetchall()
         return [Waiting(number, Lane(lane), payload) for number, lane, payload in rows]
 
-    def answer(self, case: str, result: Result) -> None:
-        """Keep a study's first answer, and queue its picture if a clinician has to look."""
-        text = result.model_dump_json()
+    def backlog(self) -> dict[Lane, int]:
+        """Cases with something still to send."""
+        query = "SELECT lane, count(DISTINCT key) FROM messages GROUP BY lane"
         with self._transaction() as db:
-            query = "SELECT picture FROM studies WHERE key = ? AND result IS NULL"
-            if not (study := db.execute(query, [case]).fetchone()):
-                return
-            db.execute("DELETE FROM messages WHERE key = ?", [case])
-            db.execute("UPDATE files SET result = ? WHERE key = ? AND result IS NULL", [text, case])
-            if result.status == "refused":  # the film gets a new try if it is sent again
-                db.execute("DELETE FROM studies WHERE key = ?", [case])
-            db.execute("UPDATE studies SET result = ?, picture = NULL WHERE key = ?", [text, case])
-            if result.needs_clinician:
-                for piece in PicturePiece.split(case, study[0]):
-                    _enqueue(db, case, Lane.PICTURE, piece.number, piece.pack())
+            counts = dict(db.execute(query).fetchall())
+        return {lane: counts.get(lane, 0) for lane in Lane}
 
     def hold(self, case: str) -> None:
         with self._transaction() as db:
@@ -177,21 +205,61 @@ class Outbox:
                 "DELETE FROM messages WHERE key = ? AND piece = coalesce(?, piece)", [case, piece]
             )
 
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._db:
-            yield self._db
+    def _record(
+        self, db: sqlite3.Connection, file: Taken, key: str | None, result: str | None
+    ) -> bool:
+        """Whether this is a new visit, and no file that was only touched or sent again."""
+        name, identity = os.fsencode(file.name), json.dumps(file.identity)
+        query = f"SELECT 1 FROM files WHERE name = ? AND key = ? AND {STATUS} IS NOT 'refused'"
+        known = db.execute(query, [name, key]).fetchone()
+        db.execute(
+            "REPLACE INTO files VALUES (NULL, ?, ?, ?, ?, 0)", [name, file.signature, key, result]
+        )
+        if known:
+            return False
+        # A copy that stalled was refused, and is now whole.
+        db.execute(
+            f"DELETE FROM visits WHERE name = ? AND identity = ? AND {STATUS} = 'refused'",
+            [name, identity],
+        )
+        to_report = self._reports and key and file.identity.get("StudyInstanceUID")
+        db.execute(
+            "INSERT INTO visits VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+            [
+                name,
+                identity,
+                self._database.age,
+                time.time(),
+                key,
+                result,
+                0 if to_report else None,
+            ],
+        )
+        return True
+
+
+def _after_showing(message: Features, provisional: str) -> Features:
+    return replace(message, suspected_before=bool(Result.model_validate_json(provisional).flagged))
+
+
+def _publish(db: sqlite3.Connection, key: str, result: str) -> None:
+    """To result files, the clinic's page and the PACS. A final result is never replaced."""
+    is_open = f"key = ? AND coalesce({PROVISIONAL}, 1)"
+    db.execute(f"UPDATE files SET result = ?, written = 0 WHERE {is_open}", [result, key])
+    db.execute(
+        f"UPDATE visits SET result = ?, reported = 0 * reported WHERE {is_open}", [result, key]
+    )
 
 
 def _enqueue(
-    db: sqlite3.Connection, key: str, lane: Lane, piece: int | None, payload: bytes
-) -> None:
-    db.execute("INSERT INTO messages VALUES (NULL, ?, ?, ?, ?)", [key, lane, piece, payload])
-
-
-def _record_file(
-    db: sqlite3.Connection, name: str, signature: str, key: str | None, result: str | None
+    db: sqlite3.Connection,
+    key: str,
+    lane: Lane,
+    payload: bytes,
+    *,
+    urgency: int = 0,
+    piece: int | None = None,
 ) -> None:
     db.execute(
-        "REPLACE INTO files VALUES (?, ?, ?, ?, 0)", [os.fsencode(name), signature, key, result]
+        "INSERT INTO messages VALUES (NULL, ?, ?, ?, ?, ?)", [key, lane, urgency, piece, payload]
     )

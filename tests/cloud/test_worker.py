@@ -54,6 +54,18 @@ def test_a_study_is_stored_before_it_is_answered_and_once_however_often_it_comes
     assert len(list(store)) == 1
 
 
+def test_a_clear_case_goes_to_review_once_the_device_says_that_it_suspected_it(
+    device, store, features, diagnosis
+):
+    clear = diagnosis.result.model_copy(update={"flagged": (), "needs_review": False})
+    store.add(DEVICE, features.case, features.pack(), replace(diagnosis, result=clear))
+    assert device.ask(features.pack()).result == clear
+    revised = device.ask(replace(features, suspected_before=True).pack()).result
+    assert revised.needs_clinician
+    assert [case.diagnosis.result for case in store] == [revised]
+    assert device.ask(features.pack()).result == revised
+
+
 def test_malformed_messages_are_counted_answered_by_name_and_stop_nothing(device, store, features):
     whole = features.pack()
     device.send(b"")

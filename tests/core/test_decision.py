@@ -46,6 +46,14 @@ def test_a_film_passes_only_when_it_looks_normal_in_both_ways(
     assert result.needs_review == headline.endswith("needs review")
 
 
+def test_a_film_that_was_suspected_at_first_is_never_called_clear(bundle):
+    clear, sick = (
+        decide(each, THRESHOLDS, bundle.manifest, under_15=False, suspected_before=True)
+        for each in (CLEAR, SICK)
+    )
+    assert (clear.headline, sick.needs_review) == ("Suspected at first: needs review", False)
+
+
 @pytest.mark.parametrize(
     ("changes", "under_15", "reason", "words"),
     [

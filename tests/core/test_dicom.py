@@ -5,6 +5,7 @@ import pydicom
 import pytest
 from pydicom import Dataset, uid
 
+from cxrelay.dicom import identify
 from cxrelay.errors import RefusedError
 from cxrelay.film import decode_film, read_film
 from tests.films import chest, dataset, dicom
@@ -141,3 +142,27 @@ def test_vendors_files_are_read_whole_or_refused_when_cut(data, name):
 )
 def test_the_header_says_whether_the_patient_is_under_15(tags, under_15):
     assert decode_film(dicom(dataset(chest(), **tags))).under_15 == under_15
+
+
+def test_a_voi_lut_that_declares_more_bits_than_it_uses_is_scaled_by_its_real_range(deep):
+    table = Dataset()
+    table.LUTDescriptor = [4096, 0, 16]
+    table.add_new("LUTData", "US", list(np.arange(4096) // 4))
+    film = dataset(4095 - deep, "MONOCHROME1", 12, VOILUTSequence=[table])
+    assert shown(film) == pytest.approx(unit(deep), abs=0.002)
+
+
+def test_a_deflated_file_is_refused_before_it_is_inflated_past_the_limit(monkeypatch):
+    film = dataset(np.zeros((3000, 3000), np.uint16))
+    film.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    content = dicom(film)
+    monkeypatch.setattr("cxrelay.dicom.MAX_FILE_BYTES", 10**6)
+    monkeypatch.delattr("zlib.decompress")
+    with pytest.raises(RefusedError, match="inflates past the limit"):
+        decode_film(content)
+
+
+def test_a_file_that_is_cut_short_still_says_whose_it_is():
+    film = dataset(chest(), SpecificCharacterSet="ISO_IR 192", PatientName="Иванов^Иван")
+    assert identify(dicom(film)[:2000])["PatientName"] == "Иванов^Иван"
+    assert identify(b"no image") == {}

@@ -1,6 +1,12 @@
+import contextlib
+import json
+import zlib
+
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import ValidationError
 
 from cxrelay.errors import RefusedError
 from cxrelay.framing import Box
@@ -31,6 +37,27 @@ def test_any_flipped_bit_is_caught(bit):
 def test_bytes_at_random_are_refused(kind, junk):
     with pytest.raises(RefusedError):
         kind.unpack(b"\x01" + junk)
+
+
+@given(st.sampled_from([Features, PicturePiece]), st.binary(max_size=80))
+def test_any_bytes_under_a_right_checksum_give_the_message_that_they_spell_or_a_refusal(kind, junk):
+    payload = (opening := b"\x01" + bytes(16) + junk) + zlib.crc32(opening).to_bytes(4)
+    with contextlib.suppress(RefusedError):
+        assert kind.unpack(payload).pack() == payload
+
+
+REPLY = Reply(
+    case=CASE, to="features", status="diagnosed", result=Result.refusal("no", CASE), heat_map=[[1]]
+)
+VALUES = st.recursive(st.none() | st.integers() | st.text(max_size=3), st.lists, max_leaves=4)
+
+
+@given(st.dictionaries(st.sampled_from(list(Reply.model_fields)), VALUES, max_size=2))
+def test_any_reply_is_whole_or_a_named_error(changes):
+    with contextlib.suppress(ValidationError):
+        reply = Reply.model_validate_json(json.dumps(REPLY.model_dump() | changes))
+        assert reply.result.case == reply.case
+        assert reply.heat_map is None or np.array(reply.heat_map).min(axis=1).size
 
 
 def test_a_later_format_is_refused_by_number_and_still_names_its_case():

@@ -18,11 +18,18 @@ def test_the_environment_overrides_the_file_key_by_key(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('wacth = "in"', "wacth: Extra inputs"),
-        ('backend = "gpu"', "backend: Input should be 'cosim' or 'cpu'"),
+        ('wacth = "in"', "wacth`: there is no such setting. Did you mean `watch`"),
+        ('backend = "gpu"', "backend`: Input should be 'cosim' or 'cpu'"),
         ("[broker]\nport = 70000", r"broker\.port"),
         ('[broker]\nhost = "mqtt://localhost"', r"broker\.host"),
-        ('site = ""', "site: .*1 to 60 bytes"),
+        ('site = ""', "site`: .*1 to 60 bytes"),
+        ('[dicom]\nhost = "0.0.0.0"', "dicom`: off loopback, list the machines"),
+        ('[dicom]\nsenders = ["CR1"]', "dicom`: 'CR1' is no sender such as"),
+        ('[dicom]\nae_title = "A TITLE THAT IS TOO LONG"', r"dicom\.ae_title`: .*1 to 16"),
+        ('[dicom]\naetitle = "X"', r"Did you mean `dicom\.ae_title`"),
+        ('[page]\nhost = "0.0.0.0"', "page`: .*needs a password"),
+        ('[page]\npassword = "short"', r"page\.password`: .*at least 8"),
+        ('[pacs]\nhost = "pacs:104"', r"pacs\.host`: .*no scheme, port"),
         ("site = clinic", "line 1"),
     ],
 )
@@ -30,6 +37,12 @@ def test_an_error_names_the_file_the_key_and_the_cause(tmp_path, text, cause):
     (file := tmp_path / "cxrelay.toml").write_text(text)
     with pytest.raises(CxrelayError, match=rf"cxrelay\.toml.*{cause}"):
         load_settings(file)
+
+
+def test_an_error_in_the_environment_names_the_variable(monkeypatch):
+    monkeypatch.setenv("CXRELAY_DICOM__PORT", "many")
+    with pytest.raises(CxrelayError, match="In CXRELAY_DICOM__PORT, "):
+        load_settings(None)
 
 
 def test_tls_is_the_default_off_loopback():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from threading import Event
@@ -12,8 +13,13 @@ import pytest
 from cxrelay.messages import named_case
 from cxrelay.result import Result
 from cxrelay_edge import intake
+from cxrelay_edge.database import Database
 from cxrelay_edge.folder import WatchedFolder
+from cxrelay_edge.health import Health
 from cxrelay_edge.outbox import Outbox
+from cxrelay_edge.reader import Reader
+from cxrelay_edge.results import ResultFiles
+from cxrelay_edge.spool import Spool
 from tests.films import another_chest, saved
 from tests.processes import wait_for
 
@@ -22,8 +28,10 @@ from tests.processes import wait_for
 def device(tmp_path, encoder, monkeypatch):
     """Results and state lie inside the watched folder, the hardest place for them."""
     monkeypatch.setattr(intake, "PATIENCE_S", intake.SETTLE_S)
+    monkeypatch.setattr(intake, "PROVISIONAL_AFTER_S", 600)
     (state := tmp_path / "state").mkdir()
     folder, stop = WatchedFolder(tmp_path, results=tmp_path, state=state, taken={}), Event()
+    health = Health(state)
 
     def answer():
         case = named_case(wait_for(lambda: outbox.waiting(1))[0].payload)
@@ -34,11 +42,13 @@ def device(tmp_path, encoder, monkeypatch):
         wait_for((path := tmp_path / f"{name}.json").exists)
         return json.loads(path.read_text())
 
-    with closing(Outbox(state)) as outbox, ThreadPoolExecutor() as threads:
-        running = threads.submit(
-            intake.Intake(folder, tmp_path, encoder, outbox, lambda: None).run, stop
-        )
-        yield SimpleNamespace(outbox=outbox, folder=folder, answer=answer, result=result)
+    with closing(Database(state)) as database, ThreadPoolExecutor() as threads:
+        outbox, spool = Outbox(database), Spool(state, database, ())
+        reader, results = Reader(encoder, b"", state), ResultFiles(tmp_path, folder, outbox, health)
+        taking = intake.Intake(folder, spool, reader, outbox, results, health, lambda: None)
+        running = threads.submit(health.persistently("intake", taking.step), stop)
+        parts = {"outbox": outbox, "folder": folder, "spool": spool, "health": health}
+        yield SimpleNamespace(answer=answer, result=result, **parts)
         stop.set()
         running.result()
 
@@ -94,3 +104,34 @@ def test_a_result_that_cannot_be_written_stops_nothing_and_is_written_later(
     wait_for(lambda: "cannot be written yet" in caplog.text)
     (tmp_path / "a.txt.json").rmdir()
     assert device.result("a.txt")["status"] == "refused"
+
+
+def test_a_nearly_full_disk_stops_intake_until_there_is_room(device, tmp_path):
+    device.health.reserve_mb = 10**9
+    (tmp_path / "notes.txt").write_text("no image")
+    wait_for(lambda: any("nearly full" in fault for fault in device.health.faults))
+    time.sleep(2 * intake.PATIENCE_S)
+    assert not device.folder.taken
+    device.health.reserve_mb = 0
+    assert device.result("notes.txt")["status"] == "refused"
+    assert device.health.faults == []
+
+
+def test_a_share_that_goes_away_is_reported_and_its_films_are_taken_when_it_is_back(
+    device, tmp_path
+):
+    device.folder.root = tmp_path / ".share"
+    (fault,) = wait_for(lambda: device.health.faults)
+    assert "The watched folder cannot be read: No such file" in fault
+    device.folder.root.mkdir()
+    (device.folder.root / "notes.txt").write_text("no image")
+    assert device.result("notes.txt")["status"] == "refused"
+    assert device.health.faults == []
+
+
+def test_two_images_under_one_uid_each_get_a_result_inside_the_results_folder(device, tmp_path):
+    for content in (b"one", b"two", b"two"):
+        device.spool.add("../../1.2.3", content)
+    wait_for(lambda: not device.spool.arrivals() and not device.outbox.unwritten())
+    names = [path.name for path in (tmp_path / "dicom").iterdir()]
+    assert [name.partition("-")[0] for name in names] == ["1.2.3"] * 2

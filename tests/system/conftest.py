@@ -1,16 +1,33 @@
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
+
+from tests.processes import program
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture
 def page():
-    if not (program := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
+    chromium = program("chromium")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
         yield browser.new_page()
         browser.close()
+
+
+@pytest.fixture
+def start_edge(start, mosquitto):
+    """A device on the test's broker, with settings as keywords: `dicom__port=0`."""
+
+    def run(**settings):
+        settings = {"broker__port": mosquitto.port, "backend": "cpu"} | settings
+        settings = {"dicom__port": 0, "page__port": 0} | settings
+        return start("edge", **{f"CXRELAY_{key.upper()}": value for key, value in settings.items()})
+
+    return run
+
+
+@pytest.fixture
+def start_worker(start, mosquitto):
+    return lambda: start("worker", CXRELAY_BROKER__PORT=mosquitto.port)

@@ -1,26 +1,32 @@
 import json
+import re
 import signal
 import socket
 import subprocess
 import sys
 import zipfile
 from importlib import metadata
+from io import BytesIO
 from pathlib import Path
 from urllib.request import urlopen
 
+import numpy as np
 import pytest
 from packaging.requirements import Requirement
+from PIL import Image, ImageDraw, ImageFont
 
 from cxrelay.cli import SUBCOMMANDS
+from cxrelay.framing import crop
 from cxrelay.link import Link
+from cxrelay.messages import Features, PicturePiece
 from cxrelay.settings import BrokerSettings
 from tests.films import chest, dataset, dicom, saved
-from tests.processes import cxrelay, json_lines, wait_for
+from tests.processes import cxrelay, json_lines, program, results_in, wait_for
 
 RESULT_KEYS = {
     *("file", "case", "status", "reason", "headline", "label", "probabilities", "abnormality"),
     *("flagged", "needs_review", "provisional", "payload_bytes", "features_sha256", "bundle"),
-    "review_reasons",
+    *("review_reasons", "previous_headline"),
 }
 
 
@@ -68,21 +74,34 @@ def test_the_offline_result_is_provisional_and_from_the_same_features(tmp_path):
     assert "under_15" in set(final["review_reasons"]) & set(offline["review_reasons"])
 
 
-def test_no_identity_leaves_the_device(start, tmp_path):
+def test_no_identity_leaves_the_device_or_reaches_a_log(start, tmp_path):
     up = start("up", "--port", 0, "--backend", "cpu")
     port = int(up.wait_for_output(r"Broker: 127.0.0.1:(\d+)\n")[1])
-    film = dataset(chest(), PatientName="PLANTED^NAME", PatientID="PLANTED-ID")
+    image, ink = Image.fromarray(chest(1800)), Image.new("L", chest(1800).shape[::-1])
+    ImageDraw.Draw(ink).text((80, 90), "PLANTED^NAME", 255, ImageFont.load_default(60))
+    image.paste(255, mask=ink)
+    names = dict.fromkeys(("PatientName", "PatientID", "AccessionNumber", "StudyID"), "PLANTED")
+    uids = dict.fromkeys(("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"), "1.2.987654")
+    film, negative = (dataset(each, **names, **uids) for each in (np.array(image), ~chest()))
     with Link(BrokerSettings(port=port), "listener", ["#"]) as link:
         wait_for(link.ready.is_set)
         (tmp_path / "cxrelay-inbox" / "PLANTED.dcm").write_bytes(dicom(film))
-        sent = b""
-        while b'"status":"stored"' not in sent:
-            topic, payload = wait_for(lambda: link.receive(1))
-            sent += topic.encode() + payload
+        (refused := tmp_path / "PLANTED.dcm").write_bytes(dicom(negative))
+        subprocess.run([program("storescu"), "127.0.0.1", str(up.dicom_port), refused], check=True)
+        sent, pieces = {}, {}
+        while not pieces or len(pieces) < pieces[min(pieces)].count:
+            topic, sent[topic] = message = wait_for(lambda: link.receive(1))
+            assert not re.search(rb"PLANTED|987654", topic.encode() + message.payload)
+            if topic.endswith("picture"):
+                piece = PicturePiece.unpack(message.payload)
+                pieces[piece.number] = piece
+    wait_for(lambda: len(results_in(tmp_path)) == 2)
     stored = b"".join(path.read_bytes() for path in (tmp_path / "cxrelay-state").glob("cloud.db*"))
-    for place in (sent, stored, up.output.encode()):
-        assert b"PLANTED" not in place
-        assert film.SOPInstanceUID.encode() not in place
+    assert not re.search(rb"PLANTED|987654", stored + up.output.encode())
+
+    picture = Image.open(BytesIO(b"".join(pieces[n].content for n in sorted(pieces)))).convert("L")
+    box = Features.unpack(sent["cxrelay/v1/local/this-machine/features"]).box
+    assert np.asarray(picture)[crop(ink, box, picture.size) > 64].max() < 40
 
 
 def test_the_watched_folder_may_lie_inside_the_state_folder(start, tmp_path):

@@ -9,8 +9,6 @@ from playwright.sync_api import expect
 
 from tests.films import chest, saved
 
-expect.set_options(timeout=60_000)
-
 
 @pytest.fixture
 def up(start):

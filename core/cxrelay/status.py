@@ -1,0 +1,37 @@
+"""What a device says of itself, and how a worker answers a `ping`. Any dashboard can read these."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict
+
+
+class _Status(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format: Literal[1] = 1
+
+    def pack(self) -> bytes:
+        return self.model_dump_json().encode()
+
+
+class Heartbeat(_Status):
+    state: Literal["online"] = "online"
+    time: datetime  # by the device's clock, which may be wrong
+    version: str
+    bundle: str
+    backend: str
+    backlog: int  # studies with no final result
+    pictures_waiting: int
+    refused_in_24_h: int
+    free_mb: int
+    faults: list[str]
+
+
+class Farewell(_Status):
+    state: Literal["stopped", "lost"]  # `lost` is the last will, which the broker sends
+
+
+class Pong(_Status):
+    time: AwareDatetime
+    stems: list[str]

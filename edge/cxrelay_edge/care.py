@@ -1,0 +1,70 @@
+"""The device's routine: a heartbeat for the cloud, and clearing what it need keep no longer."""
+
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
+from threading import Event
+
+from cxrelay.bundle import Bundle
+from cxrelay.link import Link
+from cxrelay.services import POLL_S
+from cxrelay.settings import Settings
+from cxrelay.status import Heartbeat
+from cxrelay.topics import Address, Kind
+from cxrelay_edge.database import DAY_S, Database
+from cxrelay_edge.health import Health
+from cxrelay_edge.outbox import Lane, Outbox
+from cxrelay_edge.register import Register
+from cxrelay_edge.spool import Spool
+
+HEARTBEAT_S = 60
+TIDY_S = 60
+
+
+@dataclass
+class Pulse:
+    settings: Settings
+    bundle: Bundle
+    outbox: Outbox
+    register: Register
+    health: Health
+    link: Link
+
+    def step(self, stop: Event) -> None:
+        """One beat, and the wait for the next. A new connection or fault cuts that short."""
+        told, due = self._news(), time.monotonic() + HEARTBEAT_S
+        self.link.publish(
+            Address(self.settings.site, self.settings.device).topic(Kind.STATUS),
+            self._beat().pack(),
+        )
+        while not stop.wait(POLL_S) and time.monotonic() < due and self._news() == told:
+            pass
+
+    def _news(self) -> tuple[int, list[str]]:
+        return self.link.connections, self.health.faults
+
+    def _beat(self) -> Heartbeat:
+        backlog = self.outbox.backlog()
+        return Heartbeat(
+            time=datetime.now(UTC).replace(microsecond=0),
+            version=version("cxrelay"),
+            bundle=self.bundle.id,
+            backend=self.settings.backend,
+            backlog=backlog[Lane.STUDY] + backlog[Lane.HELD],
+            pictures_waiting=backlog[Lane.PICTURE],
+            refused_in_24_h=self.register.refusals(DAY_S),
+            free_mb=self.health.free_mb,
+            faults=self.health.faults,
+        )
+
+
+def tidy(
+    database: Database, register: Register, spool: Spool, keep_days: float, stop: Event
+) -> None:
+    while not stop.is_set() and (visits := register.expired(keep_days)):
+        for visit in visits:  # the copies first: that frees the room that a full disk needs
+            spool.discard(visit.name)
+        register.forget(visits)
+    database.save_age()
+    stop.wait(TIDY_S)

@@ -1,0 +1,122 @@
+"""The device's one SQLite file, and a clock that a wrong date cannot upset."""
+
+import secrets
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from cxrelay.errors import CxrelayError
+
+FILE = "outbox.db"
+DAY_S = 86_400
+MAX_PAUSE_S = 3 * DAY_S  # a longer gap between two runs may be a wrong date, and counts as this
+
+BATCH = 32  # rows of a backlog that one call takes on
+
+# Fields of a row's `result`, for queries.
+STATUS, PROVISIONAL = "json_extract(result, '$.status')", "json_extract(result, '$.provisional')"
+
+# The file's `user_version` counts the steps that it has had. A new format appends one.
+MIGRATIONS = (
+    """
+    CREATE TABLE device (secret BLOB NOT NULL, age REAL NOT NULL, date REAL NOT NULL);
+
+    -- What each name now holds, and what its result file should say.
+    CREATE TABLE files (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        name BLOB NOT NULL UNIQUE,
+        signature TEXT,  -- NULL for an image that came by DICOM
+        key TEXT,
+        result TEXT,
+        written INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX files_by_key ON files (key);
+    CREATE INDEX files_to_write ON files (id) WHERE result IS NOT NULL AND NOT written;
+
+    -- Who came, and when. A visit outlives its file's name, which the next film may reuse.
+    CREATE TABLE visits (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        name BLOB NOT NULL,
+        identity TEXT NOT NULL,
+        age REAL NOT NULL,
+        date REAL NOT NULL,
+        key TEXT,
+        result TEXT,
+        reported INTEGER  -- NULL where no report is wanted
+    );
+    CREATE INDEX visits_by_key ON visits (key);
+    CREATE INDEX visits_by_name ON visits (name);
+    CREATE INDEX visits_by_age ON visits (age);
+    CREATE INDEX visits_to_report ON visits (id) WHERE result IS NOT NULL AND reported = 0;
+
+    CREATE TABLE studies (
+        key TEXT PRIMARY KEY,
+        stem BLOB NOT NULL,
+        age REAL NOT NULL,  -- when it arrived, and later when it was answered
+        provisional TEXT NOT NULL,
+        shown INTEGER NOT NULL DEFAULT 0,  -- whether the clinic was given the provisional result
+        result TEXT,
+        heat_map TEXT,
+        picture BLOB
+    );
+    CREATE INDEX studies_unshown ON studies (age) WHERE result IS NULL AND NOT shown;
+
+    CREATE TABLE messages (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        key TEXT NOT NULL,
+        lane INTEGER NOT NULL,
+        urgency INTEGER NOT NULL,
+        piece INTEGER,
+        payload BLOB NOT NULL
+    );
+    CREATE INDEX messages_by_key ON messages (key);
+    CREATE INDEX messages_in_order ON messages (lane, urgency DESC, id);
+    """,
+)
+
+
+class Database:
+    """A transaction is on disk once it ends, so a kill at any moment loses and doubles nothing."""
+
+    def __init__(self, state: Path) -> None:
+        path = state / FILE
+        self._lock = threading.Lock()
+        try:
+            db = self._db = sqlite3.connect(path, check_same_thread=False)
+            for pragma in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
+                db.execute(f"PRAGMA {pragma}")
+            (version,) = db.execute("PRAGMA user_version").fetchone()
+            if version > len(MIGRATIONS):
+                raise CxrelayError(f"The outbox {path} was written by a newer cxrelay.")
+            for number, step in enumerate(MIGRATIONS[version:], version + 1):
+                db.executescript(f"BEGIN; {step}; PRAGMA user_version = {number}; COMMIT")
+            with db:
+                db.execute(
+                    "INSERT INTO device SELECT ?, 0, ? WHERE NOT EXISTS (SELECT * FROM device)",
+                    [secrets.token_bytes(32), time.time()],
+                )
+            secret, age, date = db.execute("SELECT * FROM device").fetchone()
+        except sqlite3.DatabaseError as error:
+            raise CxrelayError(f"The outbox {path} cannot be opened: {error}.") from error
+        self.secret: bytes = secret
+        self._born: float = time.monotonic() - age - min(max(time.time() - date, 0), MAX_PAUSE_S)
+
+    @property
+    def age(self) -> float:
+        """Seconds since the outbox was made. Setting the date while it runs does not move this."""
+        return time.monotonic() - self._born
+
+    def save_age(self) -> None:
+        with self.transaction() as db:
+            db.execute("UPDATE device SET age = ?, date = ?", [self.age, time.time()])
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._lock, self._db:
+            yield self._db
+
+    def close(self) -> None:
+        self._db.close()

@@ -1,0 +1,172 @@
+"""What `cxrelay doctor` checks. A check returns what it found, or raises what to do about it."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from cryptography import x509
+from pydantic import ValidationError
+
+from cxrelay.bundle import STEM, Bundle
+from cxrelay.errors import CxrelayError
+from cxrelay.link import Link, tls_context
+from cxrelay.litert import Model
+from cxrelay.settings import Settings
+from cxrelay.status import Pong
+from cxrelay.topics import Address, Kind
+from cxrelay_edge.backends import open_stem
+from cxrelay_edge.health import Health
+from cxrelay_edge.pacs import STORED_AS, associate
+
+PATIENCE_S = 10
+RENEW_AHEAD = timedelta(30)
+MAX_DRIFT = timedelta(minutes=2)
+EARLIEST = datetime(2027, 1, 1, tzinfo=UTC)  # this code is no older, so no true date is
+SET_THE_CLOCK = "Set the date, or turn on network time with `timedatectl set-ntp true`."
+
+
+class Doctor:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._pong: Pong | None = None
+        self._offset = timedelta()
+
+    def checks(self) -> Iterator[tuple[str, Callable[[], str]]]:
+        for check in (self.bundle, self.backend, self.folders, self.disk, self.certificates):
+            yield check.__name__, check
+        yield from {"broker": self.broker, "worker": self.worker, "clock": self.clock}.items()
+        if self._settings.pacs:
+            yield "PACS", self.pacs
+
+    def bundle(self) -> str:
+        for name in self._bundle.manifest.sha256:
+            self._bundle.read(name)
+        return f"{self._bundle.id} is whole."
+
+    def backend(self) -> str:
+        tflite, name = self._bundle.read(STEM), self._settings.backend
+        reference = Model(tflite, exact=True)
+        image = np.random.default_rng(0).integers(-128, 128, reference.input_shape, np.int8)
+        with open_stem(name, tflite) as stem:
+            if not np.array_equal(stem(image), reference(image)):
+                raise CxrelayError(
+                    f"{name} gives wrong bytes. Install cxrelay again, or set another backend."
+                )
+        return f"{name} gives the reference's bytes."
+
+    def folders(self) -> str:
+        for key, need in {"watch": os.R_OK, "results": os.W_OK, "state": os.W_OK}.items():
+            folder: Path = getattr(self._settings, key)
+            nearest = _nearest(folder)
+            if not nearest.is_dir() or not os.access(
+                nearest, os.X_OK | (need if folder.exists() else os.W_OK)
+            ):
+                raise CxrelayError(
+                    f"{folder} cannot be used as `{key}`: {nearest} is no folder that this user "
+                    "may use. Mount the share, change its owner, or name another folder."
+                )
+        return f"Films are read from {self._settings.watch}, and results can be written."
+
+    def disk(self) -> str:
+        health = Health(_nearest(self._settings.state), self._settings.min_free_mb)
+        if health.free_mb < health.reserve_mb:
+            raise CxrelayError(
+                f"{health.free_mb:,} MB are free, and the device takes no films under "
+                f"{health.reserve_mb:,} MB. Free some space, or lower `keep_days`."
+            )
+        return f"{health.free_mb:,} MB are free."
+
+    def certificates(self) -> str:
+        broker, now = self._settings.broker, datetime.now(UTC)
+        if not broker.uses_tls:
+            return "None are needed: the link has no TLS."
+        tls_context(broker)
+        if not broker.certificate:
+            return "The device has none of its own."
+        ours, *_ = x509.load_pem_x509_certificates(broker.certificate.read_bytes())
+        if now < (start := ours.not_valid_before_utc):
+            raise CxrelayError(
+                f"{broker.certificate} is not valid until {start:%Y-%m-%d}. {SET_THE_CLOCK}"
+            )
+        if now + RENEW_AHEAD > (end := ours.not_valid_after_utc):
+            raise CxrelayError(
+                f"{broker.certificate} {'ran' if now > end else 'runs'} out on {end:%Y-%m-%d}. "
+                "Get a new one from whoever runs the cloud."
+            )
+        return f"The device's is valid until {end:%Y-%m-%d}."
+
+    def broker(self) -> str:
+        address = Address(self._settings.site, self._settings.device)
+        # Under the device's own client id, it would push a running device off the broker.
+        with Link(self._settings.broker, f"{address}/doctor", [address.topic(Kind.PONG)]) as link:
+            deadline = time.monotonic() + PATIENCE_S
+            while not link.ready.wait(0.05):
+                if link.fault or time.monotonic() > deadline:
+                    raise CxrelayError(
+                        f"The broker at {link.address} {link.fault or 'does not answer'}. Check "
+                        "the network, and the host, port, certificates and password under [broker]."
+                    )
+            link.publish(address.topic(Kind.PING), b"")
+            deadline = time.monotonic() + PATIENCE_S
+            while not self._pong and (left := deadline - time.monotonic()) > 0:
+                if message := link.receive(left):
+                    with suppress(ValidationError):
+                        self._pong = Pong.model_validate_json(message.payload)
+                        self._offset = datetime.now(UTC) - self._pong.time
+        return f"Connected to {link.address}."
+
+    def worker(self) -> str:
+        if not self._pong:
+            raise CxrelayError(
+                "No worker answered. Mend the broker first if it failed; otherwise ask whoever "
+                "runs the cloud to start one. Until then, results are provisional."
+            )
+        if self._bundle.stem_id.hex() not in self._pong.stems:
+            raise CxrelayError(
+                f"The worker cannot read the features of bundle {self._bundle.id}. Give device "
+                "and worker the same `bundle`."
+            )
+        return "It answers, and has this device's bundle."
+
+    def clock(self) -> str:
+        now = datetime.now(UTC)
+        if abs(self._offset) > MAX_DRIFT or now < EARLIEST:
+            raise CxrelayError(
+                f"It says {now:%Y-%m-%d %H:%M} UTC, which is wrong. No study is lost by that, but "
+                f"TLS may fail and the page shows wrong times. {SET_THE_CLOCK}"
+            )
+        checked = "as the cloud's does" if self._pong else "with no cloud to check it against"
+        return f"It says {now:%Y-%m-%d %H:%M} UTC, {checked}."
+
+    def pacs(self) -> str:
+        pacs = self._settings.pacs
+        assert pacs
+        title = self._settings.dicom.ae_title
+        try:
+            with associate(pacs, title) as association:
+                taken = {context.abstract_syntax for context in association.accepted_contexts}
+        except CxrelayError as error:
+            raise CxrelayError(
+                f"{error} Check the settings under [pacs], and that the PACS knows {title}."
+            ) from error
+        if missing := [kind.name for kind in STORED_AS if kind not in taken]:
+            raise CxrelayError(
+                f"It does not take {' or '.join(missing)}. Ask its keeper to allow that."
+            )
+        return f"{pacs.ae_title} takes reports and heat maps."
+
+    @cached_property
+    def _bundle(self) -> Bundle:
+        return Bundle(self._settings.bundle)
+
+
+def _nearest(folder: Path) -> Path:
+    """The folder, or the closest one above it that exists."""
+    return next(
+        each for each in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(each)
+    )

@@ -1,0 +1,1 @@
+"""The clinic's own page of results. It needs no link."""

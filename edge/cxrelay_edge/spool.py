@@ -1,0 +1,52 @@
+"""Images that came by DICOM: safe on disk from the moment that their sender is told so."""
+
+import hashlib
+import math
+import re
+from collections.abc import Container
+from pathlib import Path
+
+from cxrelay.files import make_folder, write_durably
+from cxrelay_edge.database import Database
+from cxrelay_edge.folder import Arrival
+
+FOLDER = "dicom"  # below the results
+
+
+class Spool:
+    def __init__(self, state: Path, database: Database, taken: Container[str]) -> None:
+        self._database = database
+        # Hidden, so that a watched folder that holds the state folder does not take them too.
+        self._new, self._taken = state / ".dicom-new", state / ".dicom-taken"
+        for folder in (self._new, self._taken):
+            make_folder(folder, private=True)
+        for draft in self._new.glob(".*"):  # of a write that a kill cut short
+            draft.unlink()
+        for path in self._taken.iterdir():
+            if f"{FOLDER}/{path.name}" not in taken:  # unanswered, and the bundle has changed
+                path.rename(self._new / f"0_{path.name}")
+
+    def add(self, uid: str, content: bytes) -> None:
+        """Named for its content too, as some machines reuse a UID."""
+        name = f"{re.sub('[^0-9.]', '', uid).strip('.')[:64] or 0}-{_digest(content)}"
+        write_durably(self._new / f"{self._database.age:016.4f}_{name}", content)
+
+    def arrivals(self) -> list[Arrival]:
+        return [
+            Arrival(path, f"{FOLDER}/{path.name.partition('_')[2]}", None, -math.inf)
+            for path in sorted(self._new.glob("*_*"))
+        ]
+
+    def mark_taken(self, arrival: Arrival) -> None:
+        arrival.path.replace(self._copy(arrival.name))
+
+    def discard(self, name: str) -> None:
+        if name.startswith(f"{FOLDER}/"):
+            self._copy(name).unlink(missing_ok=True)
+
+    def _copy(self, name: str) -> Path:
+        return self._taken / Path(name).name
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]

@@ -1,0 +1,11 @@
+from contextlib import closing
+
+import pytest
+
+from cxrelay_edge.database import Database
+
+
+@pytest.fixture
+def database(tmp_path):
+    with closing(Database(tmp_path)) as opened:
+        yield opened

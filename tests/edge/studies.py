@@ -1,0 +1,33 @@
+"""Made-up studies for the outbox, which does not look inside them."""
+
+from cxrelay.diagnosis import Diagnosis
+from cxrelay.framing import WHOLE
+from cxrelay.messages import Features
+from cxrelay.result import Result
+from cxrelay.scoring import Opinion, Scores
+from cxrelay_edge.outbox import Taken
+
+STEM = b"stem-one"
+PICTURE = bytes(3000)
+A, B, C = (Features(digit * 32, STEM, WHOLE, b"coded") for digit in "abc")
+
+
+def told(features, *flagged, **more):
+    headline = " ".join(flagged) or "clear"
+    return Result(case=features.case, status="ok", headline=headline, flagged=flagged, **more)
+
+
+def add(outbox, name, features, *suspected, signature="1", **identity):
+    scores = Scores(Opinion({}, 0), {}, 0, [[0.5]])
+    offline = Diagnosis(told(features, *suspected, provisional=True), {}, scores)
+    outbox.add_study(Taken(name, signature, identity), features, offline, PICTURE)
+
+
+def payloads(outbox):
+    return [waiting.payload for waiting in outbox.waiting(10)]
+
+
+def write(outbox):
+    """The results that were due, by name."""
+    outbox.mark_written(due := outbox.unwritten())
+    return {file.name: file.result for file in due}
