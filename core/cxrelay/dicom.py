@@ -18,7 +18,7 @@ from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut, p
 
 from cxrelay import dicom_jpeg
 from cxrelay.errors import RefusedError
-from cxrelay.film import MAX_FILE_BYTES, Film, check_size, grey_levels
+from cxrelay.film import MAX_FILE_BYTES, NOT_NUMBERS, Film, check_size, grey_levels
 
 # Radiographs, and what scanners and converters call their copies of one.
 FILM_MODALITIES = {"CR", "DX", "RG", "RF", "SC", "OT", "XC", ""}
@@ -105,7 +105,7 @@ def _is_under_15(dataset: Dataset) -> bool:
     return len(born) == len(day) == 8 and 0 <= int(day) - int(born) < 15 * 10_000
 
 
-def _presented(dataset: Dataset) -> NDArray[np.float32]:
+def _presented(dataset: Dataset) -> NDArray[Any]:
     if not dataset.get("PixelData"):
         raise RefusedError("The DICOM file holds no image, or is cut short.")
     if (modality := _text(dataset, "Modality").upper()) not in FILM_MODALITIES:
@@ -113,6 +113,7 @@ def _presented(dataset: Dataset) -> NDArray[np.float32]:
     check_size(dataset.Columns, dataset.Rows, int(dataset.get("NumberOfFrames") or 1))
 
     stored = pixel_array(dataset)
+    del dataset.PixelData  # one copy fewer of a large film
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         stored = apply_color_lut(stored, dataset)
     if stored.ndim == 3:
@@ -125,8 +126,11 @@ def _presented(dataset: Dataset) -> NDArray[np.float32]:
     # Transform each grey level once, not each of the millions of pixels. A negative level
     # counts from the table's end.
     levels = np.arange(int(stored.min()), int(stored.max()) + 1)
-    table = np.zeros(2**16, np.float32)
-    table[levels] = _shown(levels, sample, dataset)
+    shown, table = _shown(levels, sample, dataset), np.zeros(2**16, np.uint16)
+    if not np.isfinite(shown).all():
+        raise RefusedError(NOT_NUMBERS)
+    fits = shown.max() < len(table) and not (shown % 1).any()
+    table[levels] = shown if fits else (shown * ((len(table) - 1) / shown.max())).round()
     return np.asarray(table[stored])
 
 

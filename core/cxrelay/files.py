@@ -41,13 +41,13 @@ def walk_files(folder: Path, on_error: Callable[[OSError], None] = _refuse) -> I
                 on_error(error)
 
 
-def write_durably(path: Path, content: bytes) -> None:
+def write_durably(path: Path, *content: bytes) -> None:
     """Readers see the old file or the whole new one, and it is on disk once this returns."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
         with draft.open("xb") as file:
-            file.write(content)
+            file.writelines(content)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

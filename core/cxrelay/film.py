@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +16,13 @@ MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 512_000_000
 MIN_SIDE = 128
 
+NOT_NUMBERS = "The image holds values that are not numbers."
 PICTURE_FORMATS = ("PNG", "JPEG", "TIFF")
 
 
 @dataclass(frozen=True)
 class Film:
-    pixels: NDArray[np.float32]
+    pixels: NDArray[Any]  # in the narrowest type that holds them, as a film can be large
     patient_id: str = ""
     under_15: bool = False  # only a DICOM header can say so
 
@@ -50,8 +52,8 @@ def decode_film(content: bytes) -> Film:
         from cxrelay.dicom import decode_dicom  # pydicom is slow to import
 
         film = decode_dicom(content)
-    if not np.isfinite(film.pixels).all():
-        raise RefusedError("The image holds values that are not numbers.")
+    if film.pixels.dtype.kind == "f" and not np.isfinite(film.pixels).all():
+        raise RefusedError(NOT_NUMBERS)
     return film
 
 
@@ -87,10 +89,10 @@ def _decode_picture(content: bytes) -> Film | None:
         raise RefusedError(f"The image is damaged or incomplete: {error}.") from error
 
 
-def grey_levels(image: Image.Image) -> NDArray[np.float32]:
+def grey_levels(image: Image.Image) -> NDArray[Any]:
     if not image.mode.startswith(("I", "F")):
-        return np.asarray(image.convert("L"), np.float32)
+        return np.asarray(image.convert("L"))
     # Pillow's conversion clips a deep image to white, and it reads a deep TIFF as black-is-zero.
-    pixels = np.asarray(image, np.float32)
+    pixels = np.asarray(image)
     white_is_zero = image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0
     return np.asarray(pixels.max() - pixels) if white_is_zero else pixels

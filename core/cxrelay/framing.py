@@ -92,9 +92,14 @@ def to_tensor(pixels: NDArray[np.uint8]) -> NDArray[np.int8]:
 
 
 def make_thumbnail(film: Film, settings: Preprocessing) -> Thumbnail:
-    image = Image.fromarray(film.pixels).reduce(max(1, min(film.pixels.shape) // WORKING_SIDE))
-    box = content_box(np.asarray(image))
-    return _thumbnail(_cut(image, box), box, settings)
+    factor = max(1, min(film.pixels.shape) // WORKING_SIDE)
+    # A strip at a time, or a large film would be copied twice.
+    strips = np.split(film.pixels, range(256 * factor, len(film.pixels), 256 * factor))
+    pixels = np.vstack(
+        [np.asarray(Image.fromarray(strip.astype(np.float32)).reduce(factor)) for strip in strips]
+    )
+    box = content_box(pixels)
+    return _thumbnail(_cut(Image.fromarray(pixels), box), box, settings)
 
 
 def frame_lungs(thumbnail: Thumbnail, finder: Model, settings: Preprocessing) -> Frame:

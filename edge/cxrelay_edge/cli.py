@@ -30,7 +30,7 @@ def doctor(settings: Settings) -> None:
     """Check a device's set-up, and say how to mend what is wrong. It may run beside the device."""
     from cxrelay_edge.doctor import Doctor
 
-    logging.getLogger("cxrelay.link").disabled = True  # the check says the same, and more
+    logging.disable()  # the checks say the same, and more
     click.echo(f"ok    settings      This is {settings.device} at {settings.site}.")
     failed = 0
     for name, check in Doctor(settings).checks():

@@ -1,5 +1,6 @@
 """The watched folder. It is polled, as a network share sends no events, and it is never written."""
 
+import os
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,15 @@ class Arrival(NamedTuple):
     @property
     def quiet_for(self) -> float:
         return time.monotonic() - self.since
+
+    def looks_unfilled(self) -> bool:
+        """Windows gives a copy its full size at once, so a stalled one ends in zeros."""
+        try:
+            with self.path.open("rb") as file:
+                file.seek(file.seek(0, os.SEEK_END) * 9 // 10)
+                return not any(part.strip(b"\0") for part in iter(lambda: file.read(1 << 16), b""))
+        except OSError:
+            return False
 
 
 class WatchedFolder:

@@ -65,6 +65,10 @@ class Intake:
 
     def _take(self, arrival: Arrival) -> None:
         _, name, signature, _ = arrival
+        is_final = arrival.quiet_for >= PATIENCE_S
+        if not is_final and arrival.looks_unfilled():
+            self._doubtful.add(arrival)
+            return
         identity, study = self.read(arrival)
         if signature and self.folder.signature(name) != signature:
             return  # it changed under us, or its share went away; it comes round again
@@ -72,7 +76,7 @@ class Intake:
         if not isinstance(study, RefusedError):
             self.outbox.add_study(file, *study)
             self.on_study()
-        elif arrival.quiet_for >= PATIENCE_S:
+        elif is_final:
             self.outbox.add_refusal(file, Result.refusal(str(study)))
         else:
             self._doubtful.add(arrival)

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 from pynetdicom import AE, ALL_TRANSFER_SYNTAXES, _config, evt, pdu, sop_class
 from pynetdicom.association import Association
 from pynetdicom.dimse_primitives import C_STORE
+from pynetdicom.dsutils import encode_file_meta
 from pynetdicom.events import Event, EventHandlerType
 
 from cxrelay.film import MAX_FILE_BYTES
@@ -90,10 +91,14 @@ class Receiver:
     def _store(self, event: Event) -> int:
         assert isinstance(event.request, C_STORE)
         self._received[event.assoc] = 0
-        content = event.encoded_dataset()
+        # In two parts, as joining them would copy the image.
+        opening, content = (
+            bytes(128) + b"DICM" + encode_file_meta(event.file_meta),
+            event.encoded_dataset(False),
+        )
         try:
             if self._health.has_room(len(content)):
-                self._spool.add(str(event.request.AffectedSOPInstanceUID), content)
+                self._spool.add(str(event.request.AffectedSOPInstanceUID), opening, content)
                 return SUCCESS
         except OSError as error:
             log.error("An image cannot be saved: %s. Its sender was told so.", error.strerror)

@@ -26,10 +26,10 @@ class Spool:
             if f"{FOLDER}/{path.name}" not in taken:  # unanswered, and the bundle has changed
                 path.rename(self._new / f"0_{path.name}")
 
-    def add(self, uid: str, content: bytes) -> None:
+    def add(self, uid: str, *content: bytes) -> None:
         """Named for its content too, as some machines reuse a UID."""
-        name = f"{re.sub('[^0-9.]', '', uid).strip('.')[:64] or 0}-{_digest(content)}"
-        write_durably(self._new / f"{self._database.age:016.4f}_{name}", content)
+        name = f"{re.sub('[^0-9.]', '', uid).strip('.')[:64] or 0}-{_digest(content[-1])}"
+        write_durably(self._new / f"{self._database.age:016.4f}_{name}", *content)
 
     def arrivals(self) -> list[Arrival]:
         return [

@@ -85,4 +85,4 @@ def test_a_damaged_header_gives_a_film_or_a_refusal(copy, at, damage):
     except RefusedError as refusal:
         assert str(refusal).endswith(".")  # noqa: PT017
     else:
-        assert (pixels.ndim, pixels.dtype) == (2, np.float32)
+        assert (pixels.ndim, np.isfinite(pixels).all()) == (2, True)

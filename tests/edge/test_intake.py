@@ -20,7 +20,7 @@ from cxrelay_edge.outbox import Outbox
 from cxrelay_edge.reader import Reader
 from cxrelay_edge.results import ResultFiles
 from cxrelay_edge.spool import Spool
-from tests.films import another_chest, saved
+from tests.films import another_chest, dataset, dicom, saved
 from tests.processes import wait_for
 
 
@@ -78,6 +78,16 @@ def test_a_copy_that_stalls_is_diagnosed_once_it_is_whole(device, tmp_path):
     (tmp_path / "film.png").write_bytes(content)
     device.answer()
     assert device.result("film.png")["status"] == "ok"
+
+
+def test_a_copy_that_has_its_size_but_not_yet_its_pixels_is_not_sent(device, tmp_path, monkeypatch):
+    monkeypatch.setattr(intake, "PATIENCE_S", 600)
+    content = dicom(dataset(another_chest(0)))
+    (tmp_path / "film").write_bytes(content[: len(content) * 3 // 4].ljust(len(content), b"\0"))
+    time.sleep(4 * intake.SETTLE_S)
+    assert device.outbox.waiting(1) == []
+    (tmp_path / "film").write_bytes(content)
+    assert device.answer() == device.result("film")["case"]
 
 
 def test_a_replaced_films_result_goes_before_the_new_answer_comes(device, tmp_path):

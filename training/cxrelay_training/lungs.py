@@ -45,7 +45,11 @@ def train_lung_finder(
 
 
 def _small(path: Path, settings: Preprocessing) -> Image.Image:
-    pixels = crop(Image.fromarray(read_film(path).pixels), WHOLE, (settings.finder_side,) * 2)
+    pixels = crop(
+        Image.fromarray(read_film(path).pixels.astype(np.float32)),
+        WHOLE,
+        (settings.finder_side,) * 2,
+    )
     return Image.fromarray(stretch(pixels, settings))
 
 
