@@ -12,7 +12,7 @@ demo: .venv/.demo
 setup: .venv/.everything
 
 test: setup
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .
