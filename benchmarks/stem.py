@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from cxrelay.bundle import STEM, Bundle
 from cxrelay.film import read_film
 from cxrelay.litert import Model
+from cxrelay.samples import sample_film
 from cxrelay_edge.backends import Stem, open_stem
 from cxrelay_edge.encoder import open_encoder
-from cxrelay_local.demo import sample_film
 
 RUNS = 15
 

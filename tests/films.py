@@ -8,7 +8,7 @@ from PIL import Image
 from pydicom import Dataset, FileMetaDataset, uid
 
 from cxrelay.film import read_film
-from cxrelay_local.demo import sample_film
+from cxrelay.samples import sample_film
 
 
 @cache

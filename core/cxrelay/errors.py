@@ -7,3 +7,7 @@ class CxrelayError(Exception):
 
 class RefusedError(CxrelayError):
     """One film or message cannot be assessed. The text becomes its result's `reason`."""
+
+
+class BoardError(CxrelayError):
+    """The FPGA board is away or at fault. The film is not, so it waits."""

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from cxrelay.errors import CxrelayError
@@ -39,6 +39,10 @@ def walk_files(folder: Path, on_error: Callable[[OSError], None] = _refuse) -> I
                     yield path
             except OSError as error:
                 on_error(error)
+
+
+def files_in(paths: Iterable[Path]) -> list[Path]:
+    return [file for path in paths for file in (walk_files(path) if path.is_dir() else [path])]
 
 
 def write_durably(path: Path, *content: bytes) -> None:

@@ -44,7 +44,7 @@ def _check_title(title: str) -> str:
 
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-Backend = Literal["cosim", "cpu"]
+Backend = Literal["cosim", "fpga", "cpu"]
 Name = Annotated[str, AfterValidator(check_name)]
 Host = Annotated[str, AfterValidator(_check_host)]
 AeTitle = Annotated[str, AfterValidator(_check_title)]
@@ -149,6 +149,7 @@ class Settings(BaseSettings):
     watch: UserPath = Path("cxrelay-inbox")
     results: UserPath = Path("cxrelay-results")
     backend: Backend = "cosim"
+    serial_port: str | None = None
     dicom: DicomSettings = DicomSettings()
     page: PageSettings = PageSettings()
     pacs: PacsSettings | None = None
@@ -225,6 +226,7 @@ _OPTIONS: dict[str, tuple[click.ParamType[Any], str]] = {
     "results": (_FOLDER, "Where each film's result is written."),
     "bundle": (_FOLDER, "A bundle that `cxrelay train` wrote.  [default: the one shipped]"),
     "backend": (click.Choice(get_args(Backend)), "Where the stem runs. All give the same bytes."),
+    "serial_port": (click.STRING, "The board's, for fpga.  [default: the one ULX3S on USB]"),
     "port": (click.IntRange(0, 65535), "The dashboard's port; 0 takes a free one."),
 }
 
@@ -234,7 +236,7 @@ def setting_option(key: str) -> Callable[[Command], Command]:
     kind, text = _OPTIONS[key]
     default, variable = Settings.model_fields[key].default, f"CXRELAY_{key.upper()}"
     return click.option(
-        f"--{key}",
+        f"--{key.replace('_', '-')}",
         type=kind,
         default=default,
         envvar=variable,

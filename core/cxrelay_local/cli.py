@@ -10,9 +10,11 @@ import click
 
 from cxrelay.bundle import Bundle
 from cxrelay.errors import CxrelayError
+from cxrelay.files import files_in
+from cxrelay.samples import sample_film
 from cxrelay.services import run_services
 from cxrelay.settings import DicomSettings, PageSettings, Settings, setting_option
-from cxrelay_local.diagnose import describe, diagnose_files, files_in
+from cxrelay_local.diagnose import describe, diagnose_files
 
 PORT = click.IntRange(0, 65535)
 EXISTING = click.Path(exists=True, readable=False, path_type=Path)
@@ -24,6 +26,7 @@ EXISTING = click.Path(exists=True, readable=False, path_type=Path)
 @setting_option("results")
 @setting_option("port")
 @setting_option("backend")
+@setting_option("serial_port")
 @setting_option("bundle")
 @click.option("--dicom-port", type=PORT, help="[default: 11112, or a free one if that is taken]")
 @click.option("--page-port", type=PORT, help="The clinic's page.  [default: 8081, or a free one]")
@@ -52,11 +55,12 @@ def up(dicom_port: int | None, page_port: int | None, **options: Any) -> None:
     help="The dashboard's port; 0 takes a free one.",
 )
 @setting_option("backend")
+@setting_option("serial_port")
 @setting_option("bundle")
 @click.option("--once", is_flag=True, help="Stop after the results, and serve no longer.")
 def demo(paths: tuple[Path, ...], once: bool, **options: Any) -> None:
     """Run `up` in a temporary folder, fed with the films in PATHS or with two samples."""
-    from cxrelay_local.demo import SAMPLE_NOTE, feed, print_results, sample_film
+    from cxrelay_local.demo import SAMPLE_NOTE, feed, print_results
     from cxrelay_local.relay import open_relay
 
     films = _films_in(paths or (sample_film("RG1"), sample_film("RG3")))
@@ -88,13 +92,19 @@ def demo(paths: tuple[Path, ...], once: bool, **options: Any) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 @click.option("--offline", is_flag=True, help="Give the device's own, provisional result.")
 @setting_option("backend")
+@setting_option("serial_port")
 @setting_option("bundle")
 def diagnose(
-    paths: tuple[Path, ...], as_json: bool, offline: bool, backend: str, bundle: Path
+    paths: tuple[Path, ...],
+    as_json: bool,
+    offline: bool,
+    backend: str,
+    serial_port: str | None,
+    bundle: Path,
 ) -> None:
     """Diagnose each file in PATHS, which may be folders, with no broker and nothing stored."""
     films = _films_in(paths)
-    results = diagnose_files(films, Bundle(bundle), backend, offline=offline)
+    results = diagnose_files(films, Bundle(bundle), backend, serial_port, offline=offline)
     for film, result in zip(films, results, strict=True):
         click.echo(result.json_for(str(film)) if as_json else describe(str(film), result))
 

@@ -1,7 +1,6 @@
 """Feeding films to a running relay, and printing what comes back."""
 
 import shutil
-from importlib.resources import files
 from pathlib import Path
 from threading import Event
 
@@ -20,10 +19,6 @@ SAMPLE_NOTE = (
     "are none of the model's four classes, so no label can be right: what matters is that it "
     "reaches a clinician. RG3 is a leg, which the device refuses before anything is sent."
 )
-
-
-def sample_film(name: str = "RG1") -> Path:
-    return Path(str(files("data_store") / "data" / f"{name}_UNCR.dcm"))
 
 
 def feed(films: list[Path], settings: Settings) -> dict[Path, Path]:

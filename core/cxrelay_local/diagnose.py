@@ -1,24 +1,24 @@
 """Files through stem, codec and ensemble, with no services between them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from cxrelay.bundle import Bundle
 from cxrelay.diagnosis import Diagnoser
 from cxrelay.errors import RefusedError
-from cxrelay.files import walk_files
 from cxrelay.film import read_film
 from cxrelay.result import Result
 from cxrelay_edge.encoder import Encoder
 from cxrelay_local.parallel import in_parallel
 
 
-def files_in(paths: Iterable[Path]) -> list[Path]:
-    return [file for path in paths for file in (walk_files(path) if path.is_dir() else [path])]
-
-
 def diagnose_files(
-    files: list[Path], bundle: Bundle, backend: str, *, offline: bool = False
+    files: list[Path],
+    bundle: Bundle,
+    backend: str,
+    serial_port: str | None = None,
+    *,
+    offline: bool = False,
 ) -> Iterator[Result]:
     def new_worker(encoder: Encoder) -> Callable[[Path], Result]:
         diagnoser = Diagnoser(bundle, offline=offline)
@@ -32,7 +32,7 @@ def diagnose_files(
 
         return diagnose
 
-    return in_parallel(new_worker, files, bundle, backend)
+    return in_parallel(new_worker, files, bundle, backend, serial_port)
 
 
 def describe(name: str, result: Result) -> str:

@@ -21,6 +21,7 @@ def in_parallel(
     items: Sequence[Item],
     bundle: Bundle,
     backend: str,
+    serial_port: str | None = None,
 ) -> Iterator[Made]:
     """In the items' order. No two threads share a worker, or its models, at one time."""
     idle: SimpleQueue[Callable[[Item], Made]] = SimpleQueue()
@@ -32,8 +33,8 @@ def in_parallel(
         finally:
             idle.put(worker)
 
-    threads = min(len(items), os.cpu_count() or 1, MAX_THREADS)
+    threads = min(len(items), os.cpu_count() or 1, 1 if backend == "fpga" else MAX_THREADS)
     with ExitStack() as stack:
         for _ in range(threads):
-            idle.put(new_worker(stack.enter_context(open_encoder(bundle, backend))))
+            idle.put(new_worker(stack.enter_context(open_encoder(bundle, backend, serial_port))))
         yield from stack.enter_context(ThreadPoolExecutor(threads)).map(work, items)

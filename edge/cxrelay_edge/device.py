@@ -74,7 +74,7 @@ def open_device(settings: Settings) -> Iterator[Device]:
         dicom = stack.enter_context(Receiver(settings.dicom, spool, health).listening())
         listener = stack.enter_context(listen("page.port", settings.page, USUAL_PAGE_PORT))
 
-        encoder = stack.enter_context(open_encoder(bundle, settings.backend))
+        encoder = stack.enter_context(open_encoder(bundle, settings.backend, settings.serial_port))
         link = stack.enter_context(_link(settings, address))
         results = ResultFiles(settings.results, folder, outbox, health)
         reader = Reader(encoder, outbox.secret, state)

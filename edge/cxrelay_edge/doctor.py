@@ -52,7 +52,7 @@ class Doctor:
         tflite, name = self._bundle.read(STEM), self._settings.backend
         reference = Model(tflite, exact=True)
         image = np.random.default_rng(0).integers(-128, 128, reference.input_shape, np.int8)
-        with open_stem(name, tflite) as stem:
+        with open_stem(name, tflite, self._settings.serial_port) as stem:
             if not np.array_equal(stem(image), reference(image)):
                 raise CxrelayError(
                     f"{name} gives wrong bytes. Install cxrelay again, or set another backend."

@@ -32,8 +32,8 @@ class Encoder:
 
 
 @contextmanager
-def open_encoder(bundle: Bundle, backend: str) -> Iterator[Encoder]:
-    with open_stem(backend, bundle.read(STEM)) as stem:
+def open_encoder(bundle: Bundle, backend: str, serial_port: str | None = None) -> Iterator[Encoder]:
+    with open_stem(backend, bundle.read(STEM), serial_port) as stem:
         yield Encoder(bundle, Model(bundle.read(GATE)), Model(bundle.read(LUNG_FINDER)), stem)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from threading import Event
 
+from cxrelay.errors import BoardError
 from cxrelay.services import Service
 
 log = logging.getLogger(__name__)
@@ -49,7 +50,7 @@ class Health:
         return room
 
     def persistently(self, part: str, step: Callable[[Event], None]) -> Service:
-        """A service that repeats the step, and outlasts a disk that is full or failing."""
+        """A service that repeats the step, and outlasts a full or failing disk, or board."""
 
         def service(stop: Event) -> None:
             while not stop.is_set():
@@ -58,6 +59,9 @@ class Health:
                 except (OSError, sqlite3.OperationalError) as error:
                     cause = error.strerror if isinstance(error, OSError) else error
                     self.report(part, f"The device cannot use its disk: {cause}. Still trying.")
+                    stop.wait(RETRY_S)
+                except BoardError as error:
+                    self.report(part, f"{error} Films wait until then.")
                     stop.wait(RETRY_S)
                 else:
                     self.report(part, None)

@@ -1,6 +1,18 @@
-"""The `cxrelay hdl` commands."""
+"""The `cxrelay hdl` commands. Each imports its own parts, which are slow to load."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+from threading import Event
 
 import click
+
+from cxrelay.files import make_folder
+from cxrelay.settings import setting_option
+from cxrelay_hdl.geometry import Geometry
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+PLOT = Path("cxrelay-cycles.svg")
 
 
 @click.group()
@@ -9,20 +21,71 @@ def hdl() -> None:
 
 
 @hdl.command()
-@click.option(
-    "--out", type=click.Path(dir_okay=False), default="cxrelay_core.v", help="The file to write."
-)
-def verilog(out: str) -> None:
-    """Convert the accelerator to one Verilog module."""
-    from pathlib import Path
-
-    from cxrelay_hdl.geometry import Geometry
+@click.option("--out", type=FILE, default="cxrelay_core.v", help="The file to write.")
+def verilog(out: Path) -> None:
+    """Convert the core to one Verilog module, with AXI4-Stream ports."""
     from cxrelay_hdl.verilog import to_verilog
 
-    text = to_verilog(Geometry())
+    _write(out, to_verilog(Geometry()))
+
+
+@hdl.command()
+@click.argument("paths", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option("--plot", type=FILE, help=f"The SVG to write.  [default: {PLOT}; none with --json]")
+@setting_option("bundle")
+def report(paths: tuple[Path, ...], as_json: bool, plot: Path | None, bundle: Path) -> None:
+    """Count cycles in the simulated Verilog, on up to 12 films in PATHS or on a sample."""
+    from cxrelay.bundle import Bundle
+    from cxrelay.files import files_in
+    from cxrelay.samples import sample_film
+    from cxrelay_hdl.report import measure
+    from cxrelay_hdl.report_views import as_svg, as_text
+
+    figures = measure(Bundle(bundle), files_in(paths or [sample_film()]))
+    click.echo(json.dumps(figures) if as_json else as_text(figures))
+    if plot or not as_json:
+        _write(plot or PLOT, as_svg(figures))
+
+
+@hdl.command()
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="cxrelay-bitstream",
+    help="The folder for the bitstream and the tools' logs.",
+)
+@click.option("--seed", type=click.IntRange(1), default=1, help="Another gives another placement.")
+def build(out: Path, seed: int) -> None:
+    """Make the bitstream for a ULX3S with an ECP5-85F."""
+    from cxrelay_hdl import bitstream
+
+    routing = bitstream.build(out, seed)
+    click.echo(f"Meets its {routing.clock_mhz} MHz clock, and would run at {routing.fmax_mhz}.")
+    for name, (used, available) in routing.resources.items():
+        click.echo(f"{name}: {used:,} of {available:,}")
+    click.echo(f"Load it with: openFPGALoader --board ulx3s {out / bitstream.BITSTREAM}")
+
+
+@hdl.command()
+def simulate() -> None:
+    """Stand in for a board: run its Verilog behind a pseudo-terminal, for `--backend fpga`."""
+    from cxrelay.services import run_services
+    from cxrelay_hdl.simulated_board import SimulatedBoard, terminal
+
+    def wait(stop: Event) -> None:
+        stop.wait()
+
+    with closing(SimulatedBoard(Geometry())) as board, terminal(board) as port:
+        click.echo(f"The simulated board is on {port}. Ctrl-C stops.")
+        click.echo(f"Try: cxrelay diagnose --backend fpga --serial-port {port} FILM")
+        run_services(wait)
+
+
+def _write(file: Path, text: str) -> None:
+    make_folder(file.parent)
     try:
-        Path(out).parent.mkdir(parents=True, exist_ok=True)
-        Path(out).write_text(text)
+        file.write_text(text, "utf-8")
     except OSError as error:
-        raise click.ClickException(f"Cannot write {out}: {error.strerror}.") from error
-    click.echo(f"Wrote {out}")
+        raise click.ClickException(f"Cannot write {file}: {error.strerror}.") from error
+    click.echo(f"Wrote {file}", err=True)

@@ -37,6 +37,11 @@ class Program:
     output: FeatureMap
 
     @property
+    def answer_bytes(self) -> int:
+        """For one image: a word of counters for each layer, and the output."""
+        return len(self.layers) * self.geometry.channels + self.output.size
+
+    @property
     def cycle_limit(self) -> int:
         """More cycles than any one layer can take, even if nothing in it overlapped."""
         pipelines = 1000
@@ -52,7 +57,10 @@ class Program:
 
 def compile_stem(tflite: bytes, geometry: Geometry) -> Program:
     """Raises `CxrelayError`, naming the layer and the limit, if the stem does not fit."""
-    convolutions = read_stem(tflite)
+    return compile_layers(read_stem(tflite), geometry)
+
+
+def compile_layers(convolutions: list[Convolution], geometry: Geometry) -> Program:
     shape = convolutions[0].input_shape
     image = source = FeatureMap(shape, pixel_bytes=shape[2], word=0)
     weights = np.zeros((geometry.lanes, 0, geometry.channels), np.int8)
@@ -108,6 +116,7 @@ class _Plan:
         return Layer(
             skip_zeros=True,
             side_by_side=self.side_by_side,
+            round_once=convolution.round_once,
             groups=self.groups,
             last_group=self.groups - 1,
             last_fetch=self.fetches - 1,

@@ -9,7 +9,7 @@ from cxrelay.errors import CxrelayError
 from cxrelay_hdl.compiler import compile_stem
 from cxrelay_hdl.driver import Driver
 from cxrelay_hdl.geometry import Geometry
-from cxrelay_hdl.model_cache import compiled_model
+from cxrelay_hdl.model_cache import load_model
 
 DEFAULT_GEOMETRY = Geometry()
 
@@ -31,21 +31,13 @@ class SimulatedCore:
 
     def __init__(self, geometry: Geometry, patience: int) -> None:
         """`patience` is how many cycles may pass with no byte moving."""
-        path = compiled_model(geometry)
-        try:
-            self._library = library = ctypes.CDLL(str(path))
-        except OSError as error:
-            raise CxrelayError(
-                f"Cannot load the accelerator's model: {error}. Delete {path} to rebuild it."
-            ) from error
+        self._library = library = load_model(geometry)
         core, buffer = ctypes.c_void_p, (ctypes.c_char_p, ctypes.c_size_t)
-        library.core_open.restype = core
-        library.core_close.argtypes = [core]
         library.core_exchange.argtypes = [core, *buffer, *buffer, ctypes.c_uint64]
         library.core_exchange.restype = ctypes.c_bool
         self._patience = patience
         self._lock = threading.RLock()
-        self._core: int | None = library.core_open()
+        self._core: int | None = library.model_open()
 
     def exchange(self, request: bytes, reply_size: int) -> bytes:
         """A `driver.Pipe`. After a hang the core is closed, since its state is unknown."""
@@ -64,5 +56,5 @@ class SimulatedCore:
 
     def close(self) -> None:
         with self._lock:
-            self._library.core_close(self._core)
+            self._library.model_close(self._core)
             self._core = None

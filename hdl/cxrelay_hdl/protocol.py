@@ -5,7 +5,7 @@ significant bit up, and it travels least significant byte first.
 """
 
 from enum import IntEnum
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, TypeVar
 
 
 class Bits(NamedTuple):
@@ -55,6 +55,7 @@ class Layer(NamedTuple):
 
     skip_zeros: Flag
     side_by_side: Flag  # each lane has a window of its own, instead of a share of one window
+    round_once: Flag  # as LiteRT's dense layers do; see `rtl.requantiser`
     groups: Annotated[int, Bits(5)]
     last_group: Annotated[int, Bits(4)]
     last_fetch: Count  # in one row of a window
@@ -86,11 +87,14 @@ class Layer(NamedTuple):
 class Counters(NamedTuple):
     """The answer to `RUN_LAYER`, in the low bytes of one word."""
 
-    cycles: Annotated[int, Bits(32)]  # from the start to the last feature written
+    cycles: Annotated[int, Bits(32)]  # from the last feature written before, to its own last
     busy_lane_cycles: Annotated[int, Bits(32)]
 
 
-Record = Header | Scale | Layer | Counters
+Record = tuple[int, ...]
+"""A named tuple whose every field is annotated with its `Bits`."""
+
+Kind = TypeVar("Kind", bound=Record)
 
 
 def layout(kind: type[Record]) -> dict[str, Bits]:
@@ -113,5 +117,10 @@ def pack(record: Record) -> bytes:
     return number.to_bytes(size_of(type(record)), "little")
 
 
-def unpack_counters(word: bytes) -> Counters:
-    return Counters(int.from_bytes(word[:4], "little"), int.from_bytes(word[4:8], "little"))
+def unpack(kind: type[Kind], data: bytes) -> Kind:
+    """A record of unsigned fields, from the first bytes of `data`."""
+    number, values = int.from_bytes(data[: size_of(kind)], "little"), []
+    for bits in layout(kind).values():
+        number, value = divmod(number, 1 << bits.width)
+        values.append(value)
+    return tuple.__new__(kind, values)

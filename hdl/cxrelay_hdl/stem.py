@@ -1,4 +1,4 @@
-"""Reads a stem's `.tflite` into plain convolutions, with LiteRT's own integer arithmetic."""
+"""Reads a stem's `.tflite` into plain convolutions. A dense layer is one as large as its input."""
 
 import math
 import struct
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from cxrelay.errors import CxrelayError
 from cxrelay_hdl.protocol import Scale
+from cxrelay_hdl.scales import fixed_point, matching_double
 
 Shape = tuple[int, int, int]
 """Height, width and channels."""
@@ -42,6 +43,7 @@ class Convolution:
     input_zero: int
     output_zero: int
     limits: tuple[int, int]  # the activation function, as the lowest and highest byte
+    round_once: bool = False
 
     @property
     def macs(self) -> int:
@@ -49,7 +51,7 @@ class Convolution:
 
 
 def read_stem(tflite: bytes) -> list[Convolution]:
-    """Raises `CxrelayError` unless the model is one chain of int8 convolutions."""
+    """Raises `CxrelayError` unless the model is one chain of int8 convolutions and dense layers."""
     if tflite[4:8] != b"TFL3":
         raise CxrelayError("The stem is not a .tflite model.")
     try:
@@ -65,42 +67,39 @@ def read_stem(tflite: bytes) -> list[Convolution]:
         raise CxrelayError(f"The stem's .tflite is damaged: {error}") from error
 
 
-def fixed_point(scale: float) -> tuple[int, int, int]:
-    """`scale` as a multiplier over 2**31, a left shift and a right shift."""
-    fraction, exponent = math.frexp(scale)
-    multiplier = math.floor(fraction * 2**31 + 0.5)
-    if multiplier == 2**31:
-        multiplier, exponent = 2**30, exponent + 1
-    if exponent < -31:
-        return 0, 0, 0
-    return multiplier, max(exponent, 0), max(-exponent, 0)
-
-
 def _read_chain(model: Any) -> list[Convolution]:
     graph = model.subgraphs[0]
     if not graph.operators or len(graph.inputs) != 1 or len(graph.outputs) != 1:
         raise CxrelayError("A stem needs one input, one output and at least one layer.")
-    layers = []
+    layers: list[Convolution] = []
     previous = graph.inputs[0]
-    for number, operator in enumerate(graph.operators, 1):
-        code = model.operatorCodes[operator.opcodeIndex]
-        builtin = max(code.builtinCode, code.deprecatedBuiltinCode)
-        if builtin != schema.BuiltinOperator.CONV_2D:
-            name = _name_of(schema.BuiltinOperator, builtin)
-            raise UnfitStemError(number, f"it is {name}, and only CONV_2D is supported")
+    shape = tuple(int(size) for size in (1, 1, *graph.tensors[previous].shape[1:])[-3:])
+    for operator in graph.operators:
+        code, number = model.operatorCodes[operator.opcodeIndex], len(layers) + 1
+        kind = _name_of(schema.BuiltinOperator, max(code.builtinCode, code.deprecatedBuiltinCode))
+        if kind not in ("CONV_2D", "FULLY_CONNECTED", "RESHAPE"):
+            reason = f"it is {kind}, and only CONV_2D and FULLY_CONNECTED are supported"
+            raise UnfitStemError(number, reason)
         if operator.inputs[0] != previous:
             raise UnfitStemError(number, "its input is not the output of the layer before")
-        layers.append(_read_convolution(model, operator, number))
+        if kind != "RESHAPE":  # flattening moves no byte
+            layers.append(_read_layer(model, operator, number, shape, dense=kind != "CONV_2D"))
+            shape = layers[-1].output_shape
         previous = operator.outputs[0]
-    if previous != graph.outputs[0]:
+    if previous != graph.outputs[0] or kind == "RESHAPE":
         raise UnfitStemError(len(layers), "it is the last, but its output is not the model's")
     return layers
 
 
-def _read_convolution(model: Any, operator: Any, number: int) -> Convolution:
+def _read_layer(
+    model: Any, operator: Any, number: int, shape: tuple[int, ...], *, dense: bool
+) -> Convolution:
     tensors, options = model.subgraphs[0].tensors, operator.builtinOptions
     source, kernel, target = (tensors[i] for i in (*operator.inputs[:2], operator.outputs[0]))
-    if reason := _objection(source, kernel, target, options):
+    objection = _dense_objection if dense else _convolution_objection
+    if reason := _objection(source, kernel, target, options) or objection(
+        source, kernel, options, shape
+    ):
         raise UnfitStemError(number, reason)
 
     def constant(tensor: Any, dtype: str) -> NDArray[Any]:
@@ -109,39 +108,47 @@ def _read_convolution(model: Any, operator: Any, number: int) -> Convolution:
             raise UnfitStemError(number, "its weights and biases must be stored in the model")
         return np.frombuffer(bytes(data), dtype).reshape(tensor.shape)
 
-    weights = constant(kernel, "i1")
+    (height, width, channels), weights = shape, constant(kernel, "i1")
     has_bias = len(operator.inputs) > 2 and operator.inputs[2] >= 0
     biases = constant(tensors[operator.inputs[2]], "<i4") if has_bias else np.zeros(len(weights))
-
-    # LiteRT widens each float32 scale to a double before it combines them.
-    source_scale, target_scale = (float(t.quantization.scale[0]) for t in (source, target))
-    scales = [
-        Scale(int(bias), *fixed_point(source_scale * float(scale) / target_scale))
-        for bias, scale in zip(
-            biases, np.broadcast_to(kernel.quantization.scale, len(weights)), strict=True
-        )
-    ]
-
-    height, width, channels = (int(size) for size in source.shape[1:])
-    same = options.padding == schema.Padding.SAME
-    rows, above = _slide(height, weights.shape[1], options.strideH, same)
-    columns, left = _slide(width, weights.shape[2], options.strideW, same)
+    if dense:
+        taps = (1, 1, channels) if weights.shape[1] == channels else shape
+        weights, stride, same = weights.reshape(-1, *taps), (1, 1), False
+    else:
+        stride, same = (options.strideH, options.strideW), options.padding == schema.Padding.SAME
+    rows, above = _slide(height, weights.shape[1], stride[0], same)
+    columns, left = _slide(width, weights.shape[2], stride[1], same)
     if rows < 1 or columns < 1:
         raise UnfitStemError(number, "its kernel is larger than its input")
 
+    # LiteRT widens each float32 scale to a double before it combines them.
+    source_scale, target_scale = (float(t.quantization.scale[0]) for t in (source, target))
+    by_channel = np.broadcast_to(kernel.quantization.scale, len(weights))
+    reals = [source_scale * float(own) / target_scale for own in by_channel]
     zero = int(target.quantization.zeroPoint[0])
-    low, high = ACTIVATION_LIMITS[options.fusedActivationFunction]
+    low, high = (
+        _quantise(limit, target_scale, zero)
+        for limit in ACTIVATION_LIMITS[options.fusedActivationFunction]
+    )
+    scales = []
+    for bias, real in zip(biases, reals, strict=True):
+        parts = matching_double(real, max(high - zero, zero - low)) if dense else fixed_point(real)
+        if parts is None:
+            raise UnfitStemError(number, f"no 31-bit multiplier rounds as its scale {real} does")
+        scales.append(Scale(int(bias), *parts))
+
     return Convolution(
         number=number,
         input_shape=(height, width, channels),
         output_shape=(rows, columns, len(weights)),
         weights=weights,
         scales=scales,
-        stride=(options.strideH, options.strideW),
+        stride=stride,
         padding=(above, left),
         input_zero=int(source.quantization.zeroPoint[0]),
         output_zero=zero,
-        limits=(_quantise(low, target_scale, zero), _quantise(high, target_scale, zero)),
+        limits=(low, high),
+        round_once=dense,
     )
 
 
@@ -151,17 +158,33 @@ def _objection(source: Any, kernel: Any, target: Any, options: Any) -> str | Non
             return f"its {role} is {_name_of(schema.TensorType, tensor.type)}, and must be INT8"
     if source.shape[0] != 1:
         return f"its batch is {source.shape[0]} and the limit is 1"
+    if np.any(kernel.quantization.zeroPoint):
+        return "its weights must have a zero point of 0"
+    if options.fusedActivationFunction not in ACTIVATION_LIMITS:
+        name = _name_of(schema.ActivationFunctionType, options.fusedActivationFunction)
+        return f"the activation {name} is not supported"
+    return None
+
+
+def _convolution_objection(
+    source: Any, kernel: Any, options: Any, shape: tuple[int, ...]
+) -> str | None:
+    if tuple(source.shape[1:]) != shape:
+        return "its input is reshaped, and only a dense layer's may be"
     if kernel.shape[3] != source.shape[3]:
         return "grouped convolutions are not supported"
     if (options.dilationHFactor, options.dilationWFactor) != (1, 1):
         return "dilated convolutions are not supported"
     if min(options.strideH, options.strideW) < 1:
         return "its strides must be at least 1"
-    if np.any(kernel.quantization.zeroPoint):
-        return "its weights must have a zero point of 0"
-    if options.fusedActivationFunction not in ACTIVATION_LIMITS:
-        name = _name_of(schema.ActivationFunctionType, options.fusedActivationFunction)
-        return f"the activation {name} is not supported"
+    return None
+
+
+def _dense_objection(source: Any, kernel: Any, options: Any, shape: tuple[int, ...]) -> str | None:
+    if kernel.shape[1] not in (shape[2], math.prod(shape)):
+        return "a dense layer must read a whole map, or each pixel's channels"
+    if options.weightsFormat != schema.FullyConnectedOptionsWeightsFormat.DEFAULT:
+        return "shuffled weights are not supported"
     return None
 
 

@@ -8,25 +8,37 @@ from pathlib import Path
 from myhdl import ToVerilogWarning, toVerilog
 
 from cxrelay_hdl.geometry import Geometry
+from cxrelay_hdl.rtl.board.top import board, board_ports
 from cxrelay_hdl.rtl.core import core, core_ports
 
-MODULE = "cxrelay_core"
+HEADER = """\
+// The cxrelay accelerator, converted from MyHDL.
+// {size}
+// MyHDL widens and narrows by assignment, which Verilator would remark on at every line.
+// verilator lint_off WIDTH
+"""
 SENSITIVITY = re.compile(r"(?<=always @\().*?(?=\))")
-RESET_BRANCH = re.compile(r"(?<=if \(reset == 1\) begin\n)(?: +\w+ <= .*;\n)+")
+RESET_BRANCH = re.compile(r"(?<=reset == 1\) begin\n)(?: +\w+ <= .*;\n)+")
 
 
-def to_verilog(size: Geometry) -> str:
-    """The whole core as one module. MyHDL numbers blocks as it makes them, so the text is
-    reproducible only from a process that has made none before."""
+def to_verilog(size: Geometry, bit_cycles: int | None = None) -> str:
+    """One module: `cxrelay_core` or, given the length of a bit on its line, `cxrelay_board`.
+
+    MyHDL numbers blocks as it makes them, so the text is reproducible only from a process that has
+    made none before.
+    """
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         # Not every loop has a use for all of its outputs.
         warnings.filterwarnings("ignore", "Signal is driven but not read", ToVerilogWarning)
         # A block's own `convert` would elaborate the design a second time.
-        toVerilog.name, toVerilog.directory = MODULE, folder
+        toVerilog.name = module = "cxrelay_board" if bit_cycles else "cxrelay_core"
+        toVerilog.directory, toVerilog.header = folder, HEADER.format(size=size)
         toVerilog.no_testbench = toVerilog.no_myhdl_header = True
-        toVerilog.header = f"// The cxrelay accelerator, converted from MyHDL.\n// {size}\n"
-        toVerilog(core(**core_ports(), size=size))
-        text = Path(folder, f"{MODULE}.v").read_text()
+        if bit_cycles:
+            toVerilog(board(**board_ports(), size=size, bit_cycles=bit_cycles))
+        else:
+            toVerilog(core(**core_ports(), size=size))
+        text = Path(folder, f"{module}.v").read_text()
     # MyHDL writes both in the order of a set, which differs from run to run.
     text = SENSITIVITY.sub(lambda signals: ", ".join(sorted(signals[0].split(", "))), text)
     return RESET_BRANCH.sub(lambda branch: "".join(sorted(branch[0].splitlines(True))), text)

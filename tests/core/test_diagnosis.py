@@ -7,7 +7,7 @@ import pytest
 from cxrelay.diagnosis import Diagnoser
 from cxrelay.film import read_film
 from cxrelay.result import Review
-from cxrelay_local.demo import sample_film
+from cxrelay.samples import sample_film
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import pytest
 
 from cxrelay.errors import RefusedError
 from cxrelay.film import Film, decode_film, read_film
-from cxrelay_local.demo import sample_film
+from cxrelay.samples import sample_film
 from tests.films import chest, photographed
 
 

@@ -3,9 +3,9 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from cxrelay.bundle import STEM
 from cxrelay.film import Film, read_film
+from cxrelay.samples import sample_film
 from cxrelay_edge.backends import open_stem
 from cxrelay_edge.encoder import case_key
-from cxrelay_local.demo import sample_film
 from tests.films import chest
 
 

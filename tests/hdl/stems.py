@@ -1,6 +1,6 @@
 """Seeded random stems, written as real .tflite files, and LiteRT's answer for them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import flatbuffers
 import numpy as np
@@ -8,11 +8,12 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 ACTIVATIONS = schema.ActivationFunctionType
+OPERATORS = ["CONV_2D", "FULLY_CONNECTED", "RESHAPE"]
 
 
 @dataclass(frozen=True)
 class Spec:
-    """One convolution. At `gain` 1 its outputs about fill the int8 range."""
+    """One layer. At `gain` 1 its outputs about fill the int8 range."""
 
     channels: int
     kernel: tuple = (3, 3)
@@ -26,6 +27,7 @@ class Spec:
     weight_limit: int = 127
     exact_scales: bool = False  # powers of two, so that rounding meets ties
     dilation: int = 1
+    dense: bool = False  # over the whole map, in place of a kernel
 
 
 FILM = (224, 224, 1)
@@ -51,6 +53,13 @@ def random_spec(rng):
     )
 
 
+def random_dense_stem(rng):
+    """Its input's shape, and a stem of a convolution and two dense layers."""
+    shape = (*rng.integers(2, 6, 2).tolist(), int(rng.choice([1, 3])))
+    specs = [replace(random_spec(rng), dense=dense) for dense in (False, True, True)]
+    return shape, build_stem(rng, shape, [replace(specs[0], channels=5), *specs[1:]])
+
+
 def random_image(rng, shape, zero_point=-128, zeros=0.0):
     image = rng.integers(-128, 128, shape).astype(np.int8)
     image[rng.random(shape) < zeros] = zero_point
@@ -61,10 +70,9 @@ def build_model(rng, shape, specs, zero_point=-128):
     model = schema.ModelT()
     model.version = 3
     model.buffers = [schema.BufferT()]
-    code = schema.OperatorCodeT()
-    code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.CONV_2D
-    code.version = 3
-    model.operatorCodes = [code]
+    model.operatorCodes = [schema.OperatorCodeT() for _ in OPERATORS]
+    for code, builtin in zip(model.operatorCodes, OPERATORS, strict=True):
+        code.builtinCode = code.deprecatedBuiltinCode = getattr(schema.BuiltinOperator, builtin)
     graph = schema.SubGraphT()
     graph.tensors, graph.operators = [], []
     model.subgraphs = [graph]
@@ -89,9 +97,14 @@ def build_model(rng, shape, specs, zero_point=-128):
     source = add_tensor((1, *shape), [scale], zero_point)
     graph.inputs = [source]
     for spec in specs:
-        limit = spec.weight_limit
-        weights = rng.integers(-limit, limit + 1, (spec.channels, *spec.kernel, shape[2]))
-        weights = weights.astype(np.int8)
+        if spec.dense and len(shape) > 1:
+            shape, flatten = (int(np.prod(shape)),), schema.OperatorT()
+            flatten.opcodeIndex = OPERATORS.index("RESHAPE")
+            flatten.inputs = [source, add_tensor([2], [], data=np.int32([1, *shape]))]
+            flatten.outputs = [source := add_tensor((1, *shape), [scale], zero_point)]
+            graph.operators.append(flatten)
+        limit, taps = spec.weight_limit, shape if spec.dense else (*spec.kernel, shape[2])
+        weights = rng.integers(-limit, limit + 1, (spec.channels, *taps)).astype(np.int8)
         deviation = 40 * limit * np.sqrt(weights[0].size)
         bias = (rng.normal(spec.bias, 0.2, spec.channels) * deviation).astype(np.int32)
         out_scale = 1 / 32 if spec.exact_scales else rng.uniform(0.02, 0.05)
@@ -99,22 +112,27 @@ def build_model(rng, shape, specs, zero_point=-128):
         scales *= 50 * spec.gain / deviation * out_scale / scale
         if spec.exact_scales:
             scales = 2 ** np.round(np.log2(scales))
-        lost = [k - 1 if spec.padding == schema.Padding.VALID else 0 for k in spec.kernel]
-        shape = (*(-((lost[i] - shape[i]) // spec.stride[i]) for i in range(2)), spec.channels)
 
         operator = schema.OperatorT()
+        if spec.dense:
+            shape, options = (spec.channels,), schema.FullyConnectedOptionsT()
+            operator.opcodeIndex = OPERATORS.index("FULLY_CONNECTED")
+            operator.builtinOptionsType = schema.BuiltinOptions.FullyConnectedOptions
+        else:
+            lost = [k - 1 if spec.padding == schema.Padding.VALID else 0 for k in spec.kernel]
+            shape = (*(-((lost[i] - shape[i]) // spec.stride[i]) for i in range(2)), spec.channels)
+            options = schema.Conv2DOptionsT()
+            options.padding, (options.strideH, options.strideW) = spec.padding, spec.stride
+            options.dilationHFactor = options.dilationWFactor = spec.dilation
+            operator.builtinOptionsType = schema.BuiltinOptions.Conv2DOptions
+        options.fusedActivationFunction, operator.builtinOptions = spec.activation, options
         operator.inputs = [
             source,
             add_tensor(weights.shape, scales, data=weights),
             add_tensor(bias.shape, scales * scale, data=bias),
         ]
-        source, scale = add_tensor((1, *shape), [out_scale], spec.zero_point), out_scale
-        operator.outputs = [source]
-        operator.builtinOptionsType = schema.BuiltinOptions.Conv2DOptions
-        options = operator.builtinOptions = schema.Conv2DOptionsT()
-        options.padding, options.fusedActivationFunction = spec.padding, spec.activation
-        options.strideH, options.strideW = spec.stride
-        options.dilationHFactor = options.dilationWFactor = spec.dilation
+        scale, zero_point = out_scale, spec.zero_point
+        operator.outputs = [source := add_tensor((1, *shape), [scale], zero_point)]
         graph.operators.append(operator)
     graph.outputs = [source]
     return model

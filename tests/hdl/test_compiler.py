@@ -5,7 +5,7 @@ from ai_edge_litert import schema_py_generated as schema
 from cxrelay.errors import CxrelayError
 from cxrelay_hdl.compiler import compile_stem
 from cxrelay_hdl.geometry import Geometry
-from cxrelay_hdl.stem import fixed_point
+from cxrelay_hdl.scales import fixed_point
 from tests.hdl.stems import ACTIVATIONS, Spec, build_model, build_stem, serialise
 
 
@@ -18,6 +18,7 @@ from tests.hdl.stems import ACTIVATIONS, Spec, build_model, build_stem, serialis
         ((2, 2, 1), [Spec(16, (1, 1))] * 171, r"layer 171 .* channel scales.* the limit is 3,072"),
         ((5000, 1, 1), [Spec(1)], r"layer 1 .* last_row is 4,999 and the limit is 4,095"),
         ((4, 4, 1), [Spec(1, gain=1e9)], r"layer 1 .* left_shift is \d+ and the limit is 15"),
+        ((32, 32, 1), [Spec(16), Spec(9, dense=True)], r"layer 2 .* weight memory"),
         ((8, 8, 1), [Spec(4), Spec(4, dilation=2)], r"layer 2 .* dilated"),
         ((8, 8, 1), [Spec(4, activation=ACTIVATIONS.TANH)], r"layer 1 .* TANH"),
         ((2, 2, 1), [Spec(4, padding=schema.Padding.VALID)], r"layer 1 .* larger than its input"),

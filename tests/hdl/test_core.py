@@ -1,12 +1,9 @@
 """The whole core, under simulators that have nothing in common with cosim's."""
 
-import shutil
-import subprocess
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
+from cocotb_tools.runner import get_runner
 
 from cxrelay_hdl.compiler import compile_stem
 from cxrelay_hdl.driver import Driver
@@ -14,6 +11,7 @@ from cxrelay_hdl.rtl.core import core, core_ports
 from cxrelay_hdl.verilog import to_verilog
 from tests.hdl.bench import SMALL, idle, simulate
 from tests.hdl.stems import ACTIVATIONS, Spec, build_stem, random_image, reference
+from tests.processes import program
 
 
 def check_small_stem(session):
@@ -75,15 +73,14 @@ def test_one_cycle_of_reset_in_mid_layer_leaves_nothing_behind():
     check_small_stem(lambda *exchange: in_myhdl(*exchange, reset_in_first_layer=True))
 
 
-@pytest.mark.skipif(not shutil.which("iverilog"), reason="Icarus Verilog is not installed")
-def test_icarus_equals_litert_from_unknown_state_with_stalls_on_both_streams(tmp_path):
+def test_cocotb_on_icarus_equals_litert_from_unknown_state_with_stalls_on_both_streams(tmp_path):
     def in_icarus(request, reply_size):
         (tmp_path / "core.v").write_text(to_verilog(SMALL))
-        (tmp_path / "request.hex").write_text(request.hex("\n"))
-        sizes = [f"REQUEST_SIZE={len(request)}", f"REPLY_SIZE={reply_size}"]
-        sources = ["core.v", Path(__file__).with_name("stream_bench.v")]
-        command = ["iverilog", *(f"-Pstream_bench.{size}" for size in sizes), *sources]
-        subprocess.run(command, cwd=tmp_path, check=True)
-        return bytes.fromhex(subprocess.check_output(["vvp", "a.out"], cwd=tmp_path, text=True))
+        (tmp_path / "request").write_bytes(request)
+        icarus, design = get_runner("icarus"), {"hdl_toplevel": "cxrelay_core"}
+        icarus.build(sources=[tmp_path / "core.v"], build_dir=tmp_path, **design)
+        icarus.test("tests.hdl.axi_bench", plusargs=[f"+reply_size={reply_size}"], **design)
+        return (tmp_path / "reply").read_bytes()
 
+    program("iverilog")
     check_small_stem(in_icarus)

@@ -18,6 +18,7 @@ from tests.hdl.stems import (
     Spec,
     build_model,
     build_stem,
+    random_dense_stem,
     random_image,
     random_spec,
     reference,
@@ -31,8 +32,8 @@ both_sizes = pytest.mark.parametrize("size", [FULL, SMALL], ids=["8x16", "2x8"])
 
 def check(stem, images, size=FULL):
     """Returns the outputs, once they are known to be LiteRT's with and without skipping."""
-    outputs = [reference(stem, image) for image in images]
     with open_cosim(stem, size) as run:
+        outputs = [reference(stem, image).reshape(run.program.output.shape) for image in images]
         for image, expected in zip(images, outputs, strict=True):
             np.testing.assert_array_equal(run(image), expected, strict=True)
             np.testing.assert_array_equal(run.measure(image, skip_zeros=False).features, expected)
@@ -59,6 +60,21 @@ def test_random_stems_equal_litert(seed, size):
     check(build_stem(rng, shape, specs), [random_image(rng, shape) for _ in range(2)], size)
 
 
+@both_sizes
+@pytest.mark.parametrize("seed", range(15))
+def test_random_stems_with_dense_layers_equal_litert(seed, size):
+    shape, stem = random_dense_stem(rng := np.random.default_rng(seed))
+    check(stem, [random_image(rng, shape) for _ in range(4)], size)
+
+
+@pytest.mark.parametrize("exact_scales", [False, True])
+@pytest.mark.parametrize("gain", [1, 10])
+def test_a_dense_layer_rounds_once_and_its_ties_away_from_zero(gain, exact_scales):
+    rng, shape = np.random.default_rng(0), (1, 1, 2)
+    spec = Spec(64, dense=True, weight_limit=3, gain=gain, exact_scales=exact_scales, **LINEAR)
+    check(build_stem(rng, shape, [spec]), [random_image(rng, shape) for _ in range(20)])
+
+
 @pytest.mark.parametrize(
     ("shape", "spec"),
     [
@@ -67,7 +83,7 @@ def test_random_stems_equal_litert(seed, size):
         pytest.param((9, 37, 1), Spec(40, (7, 7), (2, 2)), id="ragged side-by-side windows"),
         pytest.param((9, 9, 16), Spec(16, (1, 1), (4, 5)), id="stride beyond the kernel"),
         pytest.param((4, 4, 20), Spec(256, (3, 3)), id="most channels"),
-        pytest.param((7, 7, 64), Spec(10, (7, 7), padding=schema.Padding.VALID), id="dense"),
+        pytest.param((7, 7, 64), Spec(10, (7, 7), padding=schema.Padding.VALID), id="one window"),
         pytest.param((9, 9, 1), Spec(8, (1, 1), weight_limit=1, gain=4), id="scale above one"),
         pytest.param((9, 9, 4), Spec(8, gain=1e-9, **LINEAR), id="scale that underflows"),
         pytest.param((9, 9, 4), Spec(8, gain=1e-5, bias=3e4, **LINEAR), id="huge bias"),

@@ -19,7 +19,7 @@ def test_sums_are_exact_and_take_one_cycle_for_each_non_zero_and_group(groups, c
     clk, reset = clock_and_reset()
     start, claim, give, layer = bit(), bit(), bit(), fields_of(Layer)
     load = port_wires(SMALL.weight_rows, unsigned(8 * SMALL.channels))
-    pair, status = pair_wires(SMALL)[0], status_wires()
+    pair, status = pair_wires(SMALL)[0], status_wires(bit())
     sums, seen, busy = [signed(SMALL.sum_bits) for _ in range(SMALL.channels)], [], []
 
     def script():

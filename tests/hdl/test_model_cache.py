@@ -85,14 +85,14 @@ def test_a_failed_compile_is_reported_and_not_kept(home):
 def test_any_change_of_design_size_or_tool_rebuilds(home, monkeypatch):
     package = shutil.copytree(model_cache.PACKAGE, home / "package")
     monkeypatch.setattr(model_cache, "PACKAGE", package)
-    monkeypatch.setattr(model_cache, "_build", lambda size, compiler, library: library.touch())
+    monkeypatch.setattr(model_cache, "_build", lambda *arguments: arguments[-1].touch())
     libraries = [compiled_model(TINY), compiled_model(replace(TINY, requantisers=2))]
-    for path in [package / "rtl/pe.py", package / "harness.cpp", home / "c++"]:
+    for path in [package / "rtl/pe.py", package / "harness/model.h", home / "c++"]:
         path.write_text(path.read_text() + "\n")
         libraries.append(compiled_model(TINY))
     monkeypatch.setattr(model_cache, "version", lambda name: "99")
     libraries.append(compiled_model(TINY))
-    assert len(set(libraries)) == 6
+    assert len({*libraries, compiled_model(TINY, bit_cycles=4)}) == 7
     assert compiled_model(TINY) == libraries[-1]
 
 

@@ -4,7 +4,6 @@ from myhdl import always, block, instances
 
 from cxrelay_hdl.geometry import Geometry, index_bits
 from cxrelay_hdl.rtl.collector import collector
-from cxrelay_hdl.rtl.counters import counters
 from cxrelay_hdl.rtl.dealer import dealer, pair_wires
 from cxrelay_hdl.rtl.finisher import finisher
 from cxrelay_hdl.rtl.lane import lane, status_wires
@@ -35,7 +34,7 @@ def array(
     fetched: Wire,
     output: Bundle,
     done: Wire,
-    report: Wire,
+    busy: list[Wire],
     size: Geometry,
 ) -> Logic:
     """scanner -> (feature memory) -> dealer -> lanes -> collector -> finisher -> writer
@@ -50,12 +49,11 @@ def array(
     | fetched      | in  | the feature memory's answer to `fetch.address`       |
     | output       | out | `write`, `row` and `data`: a word for feature memory |
     | done         | out | pulse, with the last such word                       |
-    | report       | out | a `protocol.Counters`                                |
+    | busy         | out | for each lane: its multipliers have work             |
     """
-    pairs, statuses = pair_wires(size), [status_wires() for _ in range(size.lanes)]
+    pairs, statuses = pair_wires(size), [status_wires(each) for each in busy]
     rooms = joined([status.room for status in statuses])
     ready = joined([status.ready for status in statuses])
-    busy = joined([status.busy for status in statuses])
     room, all_lanes = bit(), (1 << size.lanes) - 1
 
     @always(clk.posedge)
@@ -86,6 +84,5 @@ def array(
         writer(clk, reset, start, layer, word_valid, output.row, done, size),
         register(clk, reset, word_valid, output.write),
         register(clk, None, word, output.data),
-        counters(clk, start, done, busy, report),
     ]
     return instances()

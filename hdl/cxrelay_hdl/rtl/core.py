@@ -8,9 +8,10 @@ from cxrelay_hdl.geometry import Geometry, index_bits
 from cxrelay_hdl.protocol import Counters, Layer, Opcode, size_of
 from cxrelay_hdl.rtl.array import array
 from cxrelay_hdl.rtl.commands import commands, host_wires, port_wires, write_port
+from cxrelay_hdl.rtl.counters import counters
 from cxrelay_hdl.rtl.feature_memory import feature_memory
 from cxrelay_hdl.rtl.scanner import fetch_wires
-from cxrelay_hdl.rtl.wiring import Logic, Wire, bit, fields_of, like, unsigned
+from cxrelay_hdl.rtl.wiring import Logic, Wire, bit, fields_of, joined, like, unsigned
 
 
 def core_ports() -> dict[str, Wire]:
@@ -78,6 +79,7 @@ def core(
     def share_reads() -> None:
         read_byte.next = fetch.address if running else host.address << word_bits
 
+    busy = [bit() for _ in range(size.lanes)]
     features = feature_memory(clk, store.write, store.row, store.data, read_byte, fetched)
     engine = array(
         clk,
@@ -90,7 +92,8 @@ def core(
         fetched,
         output,
         done,
-        report,
+        busy,
         size,
     )
+    meter = counters(clk, upload.write, done, joined(busy), report)
     return instances()

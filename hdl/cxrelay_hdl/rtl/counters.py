@@ -7,12 +7,13 @@ from cxrelay_hdl.rtl.wiring import Logic, Wire, unsigned
 
 
 @block
-def counters(clk: Wire, start: Wire, done: Wire, busy: Wire, report: Wire) -> Logic:
-    """
+def counters(clk: Wire, loaded: Wire, done: Wire, busy: Wire, report: Wire) -> Logic:
+    """A layer's count begins where the last one's ends, so no cycle between layers goes uncounted.
+
     | port   | dir | meaning                                                 |
     |--------|-----|---------------------------------------------------------|
-    | start  | in  | pulse: count from zero                                  |
-    | done   | in  | pulse: report the counts so far                         |
+    | loaded | in  | pulse: the host wrote features; count from zero         |
+    | done   | in  | pulse: report the counts so far, and count from zero    |
     | busy   | in  | each lane's `status.busy`                               |
     | report | out | a `protocol.Counters`, +1; steady until the next `done` |
     """
@@ -25,7 +26,7 @@ def counters(clk: Wire, start: Wire, done: Wire, busy: Wire, report: Wire) -> Lo
         for index in range(lanes):
             tally[:] = tally + busy[index]
         busy_lanes.next = tally
-        if start:
+        if loaded or done:
             cycles.next = 1
             busy_lane_cycles.next = 0
         else:

@@ -23,7 +23,7 @@ from cxrelay_hdl.rtl.wiring import (
 )
 
 
-def status_wires() -> Bundle:
+def status_wires(busy: Wire) -> Bundle:
     """What a lane reports.
 
     | wire  | meaning                                       |
@@ -32,7 +32,7 @@ def status_wires() -> Bundle:
     | busy  | the multipliers have work in this cycle       |
     | ready | a result is waiting that has not been claimed |
     """
-    return SimpleNamespace(room=bit(), busy=bit(), ready=bit())
+    return SimpleNamespace(room=bit(), busy=busy, ready=bit())
 
 
 @block

@@ -10,19 +10,21 @@ REQUANTISE_LATENCY = 12
 
 @block
 def requantiser(clk: Wire, layer: Bundle, total: Wire, scale: Bundle, byte: Wire) -> Logic:
-    """LiteRT rounds twice, and so must this:
+    """LiteRT's convolutions round twice, and so must this:
 
         x = (total + bias) << left_shift        in 32 bits
         y = x * multiplier / 2**31              to nearest, ties upwards
         z = y / 2**right_shift                  to nearest, ties away from zero
         byte = clip(z + target_zero, lowest, highest)
 
-    | port  | dir | meaning                                              |
-    |-------|-----|------------------------------------------------------|
-    | layer | in  | `target_zero`, `lowest` and `highest`; steady        |
-    | total | in  | a sum of products; a new one may come in every cycle |
-    | scale | in  | its `protocol.Scale`, in the same cycle              |
-    | byte  | out | +REQUANTISE_LATENCY                                  |
+    Its dense layers round once. With `round_once`, y is rounded down, and z's ties go upwards.
+
+    | port  | dir | meaning                                                     |
+    |-------|-----|-------------------------------------------------------------|
+    | layer | in  | `round_once`, `target_zero`, `lowest` and `highest`; steady |
+    | total | in  | a sum of products; a new one may come in every cycle        |
+    | scale | in  | its `protocol.Scale`, in the same cycle                     |
+    | byte  | out | +REQUANTISE_LATENCY                                         |
     """
     biased, wrapped, x = signed(max(len(total), 32) + 1), unsigned(32), unsigned(32)
     left_shift, right_shift = like(scale.left_shift), like(scale.right_shift)
@@ -41,7 +43,7 @@ def requantiser(clk: Wire, layer: Bundle, total: Wire, scale: Bundle, byte: Wire
     @always_comb
     def take_apart() -> None:
         wrapped.next = biased[32:]
-        x_negative.next = x[31]
+        x_negative.next = x[31] and not layer.round_once
         x_high.next = x[32:16].signed()
         x_low.next = x[16:]
         m_high.next = multiplier[31:16]
@@ -59,13 +61,14 @@ def requantiser(clk: Wire, layer: Bundle, total: Wire, scale: Bundle, byte: Wire
         dsp(clk, x_low, m_low, low_low),
     ]
 
-    cross, carry, middle = signed(34), unsigned(17), signed(35)
+    cross, half, carry, middle = signed(34), unsigned(15), unsigned(17), signed(35)
     upper, later_upper, y = signed(33), signed(33), signed(33)
 
     @always(clk.posedge)
     def round_product() -> None:
         cross.next = high_low + low_high  # +5, in units of 2**16
-        carry.next = low_low[32:16] + (1 << 14)  # with the half that rounds
+        half.next = 0 if layer.round_once else 1 << 14
+        carry.next = low_low[32:16] + half
         upper.next = high_high << 1  # in units of 2**31
         middle.next = cross + carry  # +6
         later_upper.next = upper

@@ -15,7 +15,7 @@ FLOAT32_EXACT = 2**24  # every whole number below this is a float32
 
 class CpuStem:
     def __init__(self, tflite: bytes) -> None:
-        self._layers = [_Layer(convolution) for convolution in read_stem(tflite)]
+        self._layers = [CpuLayer(convolution) for convolution in read_stem(tflite)]
 
     def __call__(self, image: NDArray[np.int8]) -> NDArray[np.int8]:
         for layer in self._layers:
@@ -23,7 +23,7 @@ class CpuStem:
         return image
 
 
-class _Layer:
+class CpuLayer:
     def __init__(self, convolution: Convolution) -> None:
         self._convolution = convolution
         weights = convolution.weights.reshape(len(convolution.weights), -1).astype(np.int64)
@@ -36,17 +36,18 @@ class _Layer:
             [[s.bias, s.multiplier, s.left_shift, s.right_shift] for s in convolution.scales],
             (convolution.output_shape[1], 1),
         ).T.copy()
-        # The reference rounds twice: halves upwards at bit 31, then halves away from zero.
+        # A convolution rounds twice: halves upwards at bit 31, then halves away from zero.
+        twice = not convolution.round_once
         self._multiplier = multiplier << left
-        self._first_half = bias * self._multiplier + 2**30
+        self._first_half = bias * self._multiplier + twice * 2**30
         self._second_half = (1 << right) >> 1 << 31
-        self._if_negative = (right > 0) * 2**31
+        self._if_negative = twice * (right > 0) * 2**31
         self._shift = 31 + right
 
     def __call__(self, image: NDArray[np.int8]) -> NDArray[np.int8]:
         convolution = self._convolution
         (lowest, highest), zero = convolution.limits, convolution.output_zero
-        sums = self._windows(image) @ self._weights
+        sums = self.windows(image) @ self._weights
         scaled = sums.reshape(convolution.output_shape[0], -1).astype(np.int64)
         scaled *= self._multiplier
         scaled += self._first_half
@@ -59,7 +60,7 @@ class _Layer:
         )
         return (output + np.int8(zero)).reshape(convolution.output_shape)
 
-    def _windows(self, image: NDArray[np.int8]) -> NDArray[np.floating]:
+    def windows(self, image: NDArray[np.int8]) -> NDArray[np.floating]:
         """A row for each output pixel, of the inputs under the kernel less their zero point."""
         convolution = self._convolution
         (height, width, depth), (above, left) = image.shape, convolution.padding

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
-from cxrelay_edge.cpu_stem import CpuStem
+from cxrelay_hdl.cpu import CpuStem
 from tests.hdl.stems import (
     ACTIVATIONS,
     Spec,
     build_stem,
+    random_dense_stem,
     random_image,
     random_spec,
     reference,
@@ -37,3 +38,11 @@ def test_unusual_layers_equal_the_reference_kernels(depth, spec):
     rng = np.random.default_rng(0)
     stem, image = build_stem(rng, (12, 13, depth), [spec]), random_image(rng, (12, 13, depth))
     assert np.array_equal(CpuStem(stem)(image), reference(stem, image))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_dense_layers_equal_the_reference_kernels(seed):
+    shape, stem = random_dense_stem(rng := np.random.default_rng(seed))
+    run = CpuStem(stem)
+    for image in (random_image(rng, shape) for _ in range(10)):
+        assert np.array_equal(run(image).ravel(), reference(stem, image))

@@ -1,0 +1,85 @@
+"""The board's Verilog, UART included, behind a pseudo-terminal that stands in for its USB port."""
+
+import ctypes
+import os
+import select
+import threading
+import tty
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from cxrelay_hdl.geometry import Geometry
+from cxrelay_hdl.model_cache import load_model
+
+FASTEST_BIT_CYCLES = 4  # the line takes most of a simulation's cycles
+IDLE_CYCLES = 512
+
+
+class SimulatedBoard:
+    """Its clock runs only while it is being sent bytes, and until it has dealt with them."""
+
+    def __init__(self, size: Geometry, bit_cycles: int = FASTEST_BIT_CYCLES) -> None:
+        self._bit_cycles = bit_cycles
+        self._library = library = load_model(size, bit_cycles)
+        library.board_run.argtypes = [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t]
+        library.board_run.restype = ctypes.c_bool
+        self._board = library.model_open()
+        self(b"")  # the self-test
+
+    def __call__(self, sent: bytes) -> bytes:
+        """What the board says to these bytes."""
+        data = np.unpackbits(np.frombuffer(sent, np.uint8)[:, None], axis=1, bitorder="little")
+        symbols = np.pad(data, ((0, 0), (1, 1)), constant_values=((0, 0), (0, 1)))
+        trace, busy = bytearray(self._run(symbols.repeat(self._bit_cycles).tobytes())[0]), True
+        while busy:
+            levels, busy = self._run(b"\1" * IDLE_CYCLES)
+            trace += levels
+            busy = busy or 0 in levels
+        return self._decode(trace)
+
+    def close(self) -> None:
+        self._library.model_close(self._board)
+        self._board = None
+
+    def _run(self, rx: bytes) -> tuple[bytes, bool]:
+        levels = ctypes.create_string_buffer(rx, len(rx))
+        busy = self._library.board_run(self._board, levels, len(rx))
+        return levels.raw, busy
+
+    def _decode(self, trace: bytearray) -> bytes:
+        said, at, cycles = bytearray(), 0, self._bit_cycles
+        while (start := trace.find(0, at)) >= 0:
+            at = start + cycles // 2 + 9 * cycles  # the middle of the stop bit
+            bits = trace[at - 8 * cycles : at : cycles]
+            said.append(sum(level << place for place, level in enumerate(bits)))
+        return bytes(said)
+
+
+@contextmanager
+def terminal(respond: Callable[[bytes], bytes]) -> Iterator[str]:
+    """Yields the name of a serial port on which `respond` answers."""
+    ours, theirs = os.openpty()
+    tty.setraw(theirs)
+    os.set_blocking(ours, False)
+    stop = threading.Event()
+
+    def serve() -> None:
+        unsaid = b""
+        while not stop.is_set():
+            readable, writable, _ = select.select([ours], [ours] if unsaid else [], [], 0.05)
+            if writable:
+                unsaid = unsaid[os.write(ours, unsaid) :]
+            elif readable:
+                unsaid += respond(os.read(ours, 4096))
+
+    server = threading.Thread(target=serve, daemon=True)
+    server.start()
+    try:
+        yield os.ttyname(theirs)
+    finally:
+        stop.set()
+        server.join()
+        os.close(ours)
+        os.close(theirs)

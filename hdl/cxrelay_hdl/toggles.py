@@ -1,0 +1,55 @@
+"""Counts the bits that change in a data-aware PE and in a plain one, under MyHDL's simulator."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from myhdl import Simulation, StopSimulation, delay
+from numpy.typing import NDArray
+
+from cxrelay_hdl.cpu import CpuLayer
+from cxrelay_hdl.rtl.paper.pe import pe, pe_wires
+from cxrelay_hdl.rtl.wiring import bit, like
+from cxrelay_hdl.stem import Convolution
+
+OPERATIONS = 100_000
+
+Sum = list[tuple[int, int]]
+"""The activations and weights of one output."""
+
+
+def sample_sums(layers: list[Convolution], maps: list[NDArray[np.int8]]) -> list[Sum]:
+    """Outputs drawn evenly from all that the layers compute, given each one's input by film."""
+    rng, sums = np.random.default_rng(0), []
+    share = OPERATIONS / sum(layer.macs for layer in layers) / len(maps[0])
+    for layer, films in zip(layers, maps, strict=False):
+        kernels = layer.weights.reshape(len(layer.weights), -1)
+        for windows in map(CpuLayer(layer).windows, films):
+            for _ in range(rng.poisson(share * len(windows) * len(kernels))):
+                window, kernel = rng.choice(windows).astype(int), rng.choice(kernels)
+                sums.append(list(zip(window.tolist(), kernel.tolist(), strict=True)))
+    return sums
+
+
+def toggles(sums: Sequence[Sum], *, data_aware: bool) -> Counter[str]:
+    """By the name of the PE's wire."""
+    clk, first, own = bit(), bit(), pe_wires()
+    pixel, weight, counts = like(own.pixel), like(own.weight), Counter[str]()
+    wires = [(name, wire, (1 << len(wire)) - 1) for name, wire in vars(own).items()]
+
+    def drive() -> Iterator[Any]:
+        before = dict.fromkeys(vars(own), 0)
+        for pairs in sums:
+            for place, pair in enumerate(pairs):
+                clk.next, first.next, (pixel.next, weight.next) = False, place == 0, pair
+                yield delay(1)
+                clk.next = True
+                yield delay(1)
+                for name, wire, mask in wires:
+                    counts[name] += ((before[name] ^ (now := int(wire))) & mask).bit_count()
+                    before[name] = now
+        raise StopSimulation
+
+    Simulation(pe(clk, pixel, weight, first, own, data_aware), drive()).run(quiet=1)
+    return counts
