@@ -1,0 +1,149 @@
+"""What the device's benchmarks share: films, a cloud on loopback, and a real `cxrelay edge`."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from io import BytesIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event
+
+import click
+import numpy as np
+import pydicom
+from PIL import Image
+from pynetdicom import AE
+
+from cxrelay.film import read_film
+from cxrelay.samples import sample_film
+from cxrelay.settings import BrokerSettings, Settings
+from cxrelay_cloud.store import Store
+from cxrelay_cloud.worker import open_worker
+from cxrelay_edge.results import result_path
+from cxrelay_local.broker import embedded_broker
+
+LARGE_SIDE = 3000
+
+
+@cache
+def _sample(side: int) -> Image.Image:
+    pixels = read_film(sample_film()).pixels
+    return Image.fromarray(pixels * np.float32(255 / pixels.max())).resize((side, side))
+
+
+def film(number: int, side: int) -> Image.Image:
+    """The sample chest, with a grain that makes it a case of its own."""
+    grain = np.random.default_rng(number).standard_normal((side, side), np.float32)
+    return Image.fromarray((np.asarray(_sample(side)) + grain).clip(0, 255).astype(np.uint8))
+
+
+def jpeg(image: Image.Image) -> bytes:
+    image.save(saved := BytesIO(), "JPEG", quality=75, optimize=True)
+    return saved.getvalue()
+
+
+def large_dicom(number: int) -> bytes:
+    dataset = pydicom.dcmread(sample_film(), specific_tags=["SOPClassUID", "Modality"])
+    dataset.set_pixel_data(np.asarray(film(number, LARGE_SIDE), np.uint16) * 16, "MONOCHROME2", 12)
+    dataset.save_as(saved := BytesIO())
+    return saved.getvalue()
+
+
+def wait_for(condition: Callable[[], object], every_s: float = 0.01) -> None:
+    deadline = time.monotonic() + 1200
+    while not condition():
+        if time.monotonic() > deadline:
+            raise click.ClickException("The device gave no result.")
+        time.sleep(every_s)
+
+
+@contextmanager
+def open_cloud() -> Iterator[BrokerSettings]:
+    with ExitStack() as stack:
+        broker, state = (
+            stack.enter_context(embedded_broker()),
+            stack.enter_context(TemporaryDirectory()),
+        )
+        store = stack.enter_context(closing(Store(Path(state))))
+        worker = stack.enter_context(open_worker(Settings(broker=broker), store))
+        stack.enter_context(ThreadPoolExecutor(1)).submit(worker.run, stop := Event())
+        stack.callback(stop.set)
+        worker.link.ready.wait()
+        yield broker
+
+
+@dataclass(frozen=True)
+class Clinic:
+    home: Path
+    process: subprocess.Popen[bytes]
+    dicom_port: int
+
+    def drop(self, name: str, content: bytes) -> None:
+        (draft := self.home / "draft").write_bytes(content)
+        draft.rename(self.home / "cxrelay-inbox" / name)
+
+    def send(self, contents: list[bytes]) -> None:
+        """By C-STORE, on one association."""
+        datasets = [pydicom.dcmread(BytesIO(content)) for content in contents]
+        machine = AE()
+        machine.add_requested_context(
+            datasets[0].SOPClassUID, datasets[0].file_meta.TransferSyntaxUID
+        )
+        association = machine.associate("127.0.0.1", self.dicom_port)
+        if any(association.send_c_store(each).get("Status") != 0 for each in datasets):
+            raise click.ClickException("The device did not store an image.")
+        association.release()
+
+    def received(self) -> list[str]:
+        return [f"dicom/{path.stem}" for path in self.home.glob("cxrelay-results/dicom/*.json")]
+
+    def has_result(self, name: str, *, final: bool = True) -> bool:
+        with suppress(FileNotFoundError):
+            result = json.loads(result_path(self.home / "cxrelay-results", name).read_bytes())
+            if result["reason"]:
+                raise click.ClickException(f"{name} was refused. {result['reason']}")
+            return not (final and result["provisional"])
+        return False
+
+    def wait_for_all(self, names: list[str], *, final: bool = True) -> None:
+        for name in names:
+            wait_for(partial(self.has_result, name, final=final))
+
+    def megabytes(self, measure: str) -> float:
+        """VmRSS is the memory that the device holds now, and VmHWM the most that it has."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text().split()
+        return round(int(status[status.index(f"{measure}:") + 1]) * 1024 / 1e6, 1)
+
+
+@contextmanager
+def open_clinic(broker_port: int) -> Iterator[Clinic]:
+    """At default settings but for the backend and the ports."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    settings = {"BACKEND": "cpu", "BROKER__PORT": broker_port, "DICOM__PORT": port, "PAGE__PORT": 0}
+    environment = os.environ | {f"CXRELAY_{key}": str(value) for key, value in settings.items()}
+    command = [sys.executable, "-c", "from cxrelay.cli import main; main()", "edge"]
+    with (
+        TemporaryDirectory() as home,
+        subprocess.Popen(command, cwd=home, env=environment, stderr=subprocess.DEVNULL) as process,
+    ):
+        try:
+            wait_for(Path(home, "cxrelay-results").exists)
+            (clinic := Clinic(Path(home), process, port)).drop("first", jpeg(film(10**6, 224)))
+            clinic.wait_for_all(["first"])
+            yield clinic
+        finally:
+            process.kill()
+
+
+def show(figures: dict[str, float], as_json: bool) -> None:
+    lines = (f"{name:32} {value:12,.3f}" for name, value in figures.items())
+    click.echo(json.dumps(figures) if as_json else "\n".join(lines))

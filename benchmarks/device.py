@@ -1,0 +1,68 @@
+"""The device's time and memory on `cpu`: large DICOM files, and a long backlog. It has no rival."""
+
+import statistics
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from benchmarks.clinic import film, jpeg, large_dicom, open_clinic, open_cloud, show, wait_for
+from benchmarks.slow_link import SlowLink
+from cxrelay.bundle import Bundle
+from cxrelay_edge.encoder import open_encoder
+from cxrelay_edge.folder import Arrival
+from cxrelay_edge.reader import Reader, Study
+
+LARGE_FILMS = 7
+
+
+def seconds_a_large_film(contents: list[bytes]) -> float:
+    """From the file to its message, its provisional result and its picture."""
+    times = []
+    with TemporaryDirectory() as home, open_encoder(Bundle(), "cpu") as encoder:
+        read, path = Reader(encoder, b"", Path(home)), Path(home, "film")
+        for content in contents:
+            path.write_bytes(content)
+            started = time.perf_counter()
+            _, study = read(Arrival(path, path.name, None, 0))
+            times.append(time.perf_counter() - started)
+            assert isinstance(study, Study)
+    return statistics.median(times)
+
+
+@click.command(help=__doc__)
+@click.option("--json", "as_json", is_flag=True)
+@click.option("--backlog", type=click.IntRange(2), default=1000, show_default=True)
+def main(as_json: bool, backlog: int) -> None:
+    large = [large_dicom(number) for number in range(LARGE_FILMS)]
+    figures = {"large_dicom_s": seconds_a_large_film(large)}
+    with open_cloud() as broker:
+        assert broker.port
+        (link := SlowLink(broker.port)).is_slow = False
+        with open_clinic(link.port) as clinic:
+            figures["idle_mb"] = clinic.megabytes("VmRSS")
+            link.cut()
+            names = [f"{number:06}" for number in range(backlog)]
+            for number, name in enumerate(names):
+                clinic.drop(name, jpeg(film(number, 224)))
+            clinic.wait_for_all(names, final=False)
+            figures["backlog_waiting_mb"] = clinic.megabytes("VmRSS")
+            link.mend()
+            link.is_slow = False
+            for stage, part in (("half", names[: backlog // 2]), ("all", names)):
+                clinic.wait_for_all(part)
+                figures[f"backlog_{stage}_answered_mb"] = clinic.megabytes("VmRSS")
+            figures["drain_s"] = time.monotonic() - link.connected_at
+
+            started = time.monotonic()
+            clinic.send(large)
+            wait_for(lambda: len(clinic.received()) == LARGE_FILMS)
+            clinic.wait_for_all(clinic.received())
+            figures["large_dicom_by_c_store_s"] = (time.monotonic() - started) / LARGE_FILMS
+            figures["peak_mb"] = clinic.megabytes("VmHWM")
+    show(figures, as_json)
+
+
+if __name__ == "__main__":
+    main()

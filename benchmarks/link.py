@@ -1,0 +1,124 @@
+"""Studies over 20 kbit/s with a 600 ms round trip: our features, beside sending the picture.
+
+The rival sends each film as a 224-pixel JPEG at quality 75, through the same client, broker and
+window. It is charged nothing for making the JPEG or for a model, and its answer is one byte.
+"""
+
+import statistics
+import time
+from pathlib import Path
+
+import click
+from PIL import Image
+
+from benchmarks.clinic import (
+    LARGE_SIDE,
+    Clinic,
+    film,
+    jpeg,
+    large_dicom,
+    open_clinic,
+    open_cloud,
+    show,
+    wait_for,
+)
+from benchmarks.slow_link import BITS_A_SECOND, ROUND_TRIP_S, SlowLink
+from cxrelay.link import Link
+from cxrelay.settings import BrokerSettings
+from cxrelay_edge.courier import WINDOW
+from cxrelay_edge.outbox import Lane
+
+RUNS = 3
+QUIET_S = 1.0
+
+
+def drain(link: SlowLink) -> None:
+    """Let the pictures through at full speed, as they would take minutes and are not timed."""
+    link.is_slow = False
+    time.sleep(QUIET_S)
+    wait_for(lambda: time.monotonic() - link.busy_at > QUIET_S)
+    link.is_slow = True
+
+
+def one_large_study(clinic: Clinic, link: SlowLink, number: int) -> float:
+    content = large_dicom(number)
+    drain(link)
+    clinic.drop(name := f"large-{number}", content)
+    arrived = time.monotonic()
+    clinic.wait_for_all([name])
+    return time.monotonic() - arrived
+
+
+def ours(broker_port: int, films: list[bytes]) -> dict[str, float]:
+    link, names = SlowLink(broker_port), [str(number) for number in range(len(films))]
+    with open_clinic(link.port) as clinic:
+        single = statistics.median(one_large_study(clinic, link, run) for run in range(RUNS))
+        drain(link)
+        link.cut()
+        for name, content in zip(names, films, strict=True):
+            clinic.drop(name, content)
+        clinic.wait_for_all(names, final=False)
+        link.mend()
+        clinic.wait_for_all(names)
+        figures = {"study_s": single, "backlog_s": time.monotonic() - link.connected_at}
+        drain(link)
+    return figures | {f"bytes_{way}_a_study": size / len(films) for way, size in link.bytes.items()}
+
+
+def rival(broker: BrokerSettings, pictures: list[bytes]) -> dict[str, float]:
+    assert broker.port
+    link = SlowLink(broker.port)
+    with (
+        Link(broker, "rival-cloud", ["rival/picture"]) as cloud,
+        Link(BrokerSettings(port=link.port), "rival-device", ["rival/answer"]) as device,
+    ):
+
+        def answered_at(pictures: list[bytes]) -> float:
+            window = WINDOW[Lane.STUDY]
+            for picture in pictures[:window]:
+                device.publish("rival/picture", picture)
+            for number in range(len(pictures)):
+                wait_for(lambda: cloud.receive(1), 0)
+                cloud.publish("rival/answer", b"!")
+                wait_for(lambda: device.receive(1), 0)
+                if number + window < len(pictures):
+                    device.publish("rival/picture", pictures[number + window])
+            return time.monotonic()
+
+        wait_for(lambda: cloud.ready.is_set() and device.ready.is_set())
+        backlog = (started := answered_at(pictures)) - link.connected_at
+        single = answered_at([sorted(pictures, key=len)[len(pictures) // 2]]) - started
+    size = statistics.mean(map(len, pictures))
+    return {"small_jpeg_s": single, "small_jpeg_backlog_s": backlog, "small_jpeg_bytes": size}
+
+
+@click.command(help=__doc__)
+@click.option("--json", "as_json", is_flag=True)
+@click.option("--backlog", type=click.IntRange(1, 1000), default=50, show_default=True)
+@click.option(
+    "--data",
+    envvar="CXRELAY_DATA",
+    show_envvar=True,
+    type=click.Path(path_type=Path),
+    help="Gives the backlog real films. Without it, each is the sample, whose picture is sent.",
+)
+def main(as_json: bool, backlog: int, data: Path | None) -> None:
+    if data:
+        paths = sorted(data.glob("xray/test/*/*"))
+        images = [
+            Image.open(path).convert("L") for path in paths[:: len(paths) // backlog][:backlog]
+        ]
+    else:
+        images = [film(number, 224) for number in range(backlog)]
+    pictures = list(map(jpeg, images))
+    with open_cloud() as broker:
+        assert broker.port
+        figures = ours(broker.port, pictures) | rival(broker, pictures)
+    for name, content in {"dicom": large_dicom(0), "full_jpeg": jpeg(film(0, LARGE_SIDE))}.items():
+        figures[f"{name}_bytes"] = len(content)
+        figures[f"{name}_computed_s"] = 8 * len(content) / BITS_A_SECOND + ROUND_TRIP_S
+    show(figures | {"ratio": figures["small_jpeg_backlog_s"] / figures["backlog_s"]}, as_json)
+
+
+if __name__ == "__main__":
+    main()
