@@ -15,6 +15,7 @@ from cxrelay.errors import CxrelayError
 from cxrelay.files import make_folder, write_durably
 from cxrelay_hdl.frames import BAUD
 from cxrelay_hdl.geometry import Geometry
+from cxrelay_hdl.hard_registers import use_hard_registers
 from cxrelay_hdl.model_cache import cache_folder
 from cxrelay_hdl.verilog import to_verilog
 
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 
 BOARDS = Path(__file__).with_name("boards")
 BITSTREAM, RECORD = "ulx3s.bit", "ulx3s.json"
-CRYSTAL_MHZ, MULTIPLY, DIVIDE = 25, 23, 6
+CRYSTAL_MHZ, MULTIPLY, DIVIDE = 25, 24, 6
 CLOCK_MHZ = CRYSTAL_MHZ * MULTIPLY / DIVIDE
 BIT_CYCLES = round(CLOCK_MHZ * 1e6 / BAUD)
 
@@ -72,9 +73,12 @@ def build(out: Path, seed: int) -> Routing:
     (out / BITSTREAM).unlink(missing_ok=True)
     write_durably(out / "ulx3s.v", (verilog := board_verilog()).encode())
     write_durably(out / "ulx3s.lpf", (BOARDS / "ulx3s.lpf").read_bytes())
-    log.info("Synthesising, then placing and routing. This takes about 20 minutes; see %s.", out)
+    log.info("Synthesising, then placing and routing. This takes half an hour; see %s.", out)
     with chdir(out):
         _check(run_yosys(["-qq", "-l", "yosys.log", "-p", SYNTHESISE]), out / "yosys.log")
+        netlist = json.loads((cells := Path("cells.json")).read_bytes())
+        use_hard_registers(netlist["modules"]["ulx3s"]["cells"])
+        cells.write_text(json.dumps(netlist))
         log.info("Placing and routing.")
         options = [*ROUTE.split(), "--seed", str(seed), "-q", "-l", "nextpnr.log"]
         _check(run_nextpnr_ecp5(options), out / "nextpnr.log")
