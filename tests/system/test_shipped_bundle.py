@@ -82,8 +82,8 @@ def films(data, figures):
 
 def test_it_sees_disease_within_each_source(figures):
     assert (figures["split"], figures["films"]) == ("test", 1258)
-    assert figures["accuracy"] >= 0.87
-    for source, least in {"rsna": 0.96, "kermany": 0.98, "shenzhen": 0.87}.items():
+    assert figures["accuracy"] >= 0.885
+    for source, least in {"rsna": 0.97, "kermany": 0.985, "shenzhen": 0.90}.items():
         assert figures["sources"][source]["screening"]["auc"] >= least
 
 
