@@ -21,6 +21,7 @@ from cxrelay_hdl.cosim import open_cosim
 from cxrelay_hdl.cpu import CpuLayer
 from cxrelay_hdl.protocol import size_of
 from cxrelay_hdl.rtl.board.uart import SYMBOL_BITS
+from cxrelay_hdl.rtl.paper.pe import REGISTERS
 from cxrelay_hdl.stem import Convolution, read_stem
 from cxrelay_hdl.toggles import sample_sums, toggles
 
@@ -121,6 +122,6 @@ def _toggles_saved(layers: list[Convolution], maps: list[Maps]) -> dict[str, flo
     sums = sample_sums(layers, maps)
     aware, plain = toggles(sums, data_aware=True), toggles(sums, data_aware=False)
     return {
-        "registers": 1 - (aware.total() - aware["product"]) / (plain.total() - plain["product"]),
-        "with_product": 1 - aware.total() / plain.total(),
+        kind: 1 - sum(aware[name] for name in names) / sum(plain[name] for name in names)
+        for kind, names in {"registers": REGISTERS, "with_wires": tuple(plain)}.items()
     }

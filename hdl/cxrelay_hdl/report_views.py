@@ -26,7 +26,7 @@ def as_text(figures: Figures) -> str:
             for row in (*figures["layers"], figures)
         ),
         "The data-aware PE toggles {registers:.1%} fewer register bits than a plain one; "
-        "{with_product:.1%} with the product's.".format(**figures["toggles_saved"]),
+        "{with_wires:.1%} with its wires.".format(**figures["toggles_saved"]),
     ]
     clocked = (
         "At {clock_mhz} MHz (routed at {fmax_mhz}): {dense_gops:.1f} dense and "

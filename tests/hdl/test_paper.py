@@ -52,7 +52,7 @@ def test_the_tile_converts_to_verilog(tmp_path):
 
 
 def test_nothing_moves_in_a_data_aware_pe_while_an_operand_is_zero():
-    busy = [(100, 7), (0, 1), (0, 1), (0, 1)]
+    busy = [(100, 7), (-3, 90)]
     with_zeros = [[*busy, *[(0, -77), (201, 0), (0, 42)] * 10]]
     assert toggles(with_zeros, data_aware=True) == toggles([busy], data_aware=True)
     assert toggles(with_zeros, data_aware=False).total() > 200

@@ -89,7 +89,7 @@ class Export:
         }
 
     def _features(self, frames: Frames) -> NDArray[np.int8]:
-        stem = Model(self.files[bundle.STEM], exact=frames is self._val)
+        stem = Model(self.files[bundle.STEM], exact=True)
         return np.stack([stem(to_tensor(frame)) for frame in frames.pixels])
 
     def _logits(self, features: NDArray[np.int8]) -> NDArray[np.float32]:

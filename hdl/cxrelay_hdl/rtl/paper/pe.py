@@ -4,24 +4,23 @@ from types import SimpleNamespace
 
 from myhdl import always, always_comb, block, instances
 
-from cxrelay_hdl.rtl.wiring import Bundle, Logic, Wire, bit, signed
+from cxrelay_hdl.rtl.wiring import Bundle, Logic, Wire, signed
 
-PE_LATENCY = 2
+PE_LATENCY = 1
+REGISTERS = ("pixel", "weight", "partial")
 
 
 def pe_wires() -> Bundle:
-    """All that is inside one. Only `product` is not a register.
+    """All that is inside one.
 
-    | wire          | meaning                        |
-    |---------------|--------------------------------|
-    | pixel, weight | the multiplier's operands      |
-    | live          | they are new, so add `product` |
-    | fresh         | they begin a sum               |
-    | product       |                                |
-    | total         | the sum so far, +PE_LATENCY    |
+    | wire           | meaning                                    |
+    |----------------|--------------------------------------------|
+    | pixel, weight  | registers: the last pair that was taken    |
+    | partial        | a register: the sum of the pairs before it |
+    | product, total | that pair's, and the sum with it; +1       |
     """
-    operands = {"pixel": signed(9), "weight": signed(8), "live": bit(), "fresh": bit()}
-    return SimpleNamespace(**operands, product=signed(17), total=signed(26))
+    held = {"pixel": signed(9), "weight": signed(8), "partial": signed(26)}
+    return SimpleNamespace(**held, product=signed(17), total=signed(26))
 
 
 @block
@@ -39,22 +38,17 @@ def pe(
 
     @always(clk.posedge)
     def take() -> None:
-        useful = (pixel != 0 and weight != 0) or not data_aware
-        own.live.next = useful
-        own.fresh.next = first
-        if useful:
+        if first or (pixel != 0 and weight != 0) or not data_aware:
             own.pixel.next = pixel
             own.weight.next = weight
+            own.partial.next = 0 if first else own.total
 
     @always_comb
     def multiply() -> None:
         own.product.next = own.pixel * own.weight
 
-    @always(clk.posedge)
-    def accumulate() -> None:
-        if own.live:
-            own.total.next = own.product if own.fresh else own.total + own.product
-        elif own.fresh:
-            own.total.next = 0
+    @always_comb
+    def add() -> None:
+        own.total.next = own.partial + own.product
 
     return instances()
