@@ -19,7 +19,7 @@ def test_the_environment_overrides_the_file_key_by_key(tmp_path, monkeypatch):
     ("text", "cause"),
     [
         ('wacth = "in"', "wacth`: there is no such setting. Did you mean `watch`"),
-        ('backend = "gpu"', "backend`: Input should be 'cosim' or 'cpu'"),
+        ('backend = "gpu"', "backend`: Input should be 'cosim', 'fpga' or 'cpu'"),
         ("[broker]\nport = 70000", r"broker\.port"),
         ('[broker]\nhost = "mqtt://localhost"', r"broker\.host"),
         ('site = ""', "site`: .*1 to 60 bytes"),

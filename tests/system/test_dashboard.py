@@ -35,7 +35,7 @@ def test_a_dropped_film_appears_live_and_opens_with_its_picture_and_heat_map(up,
     for image in (film, heat):
         expect(image).not_to_have_js_property("naturalWidth", 0)
     assert heat.bounding_box() == film.bounding_box()
-    page.get_by_label("Heat map for").uncheck()
+    page.get_by_label("Heat map", exact=True).uncheck()
     expect(heat).to_be_hidden()
 
     up.kill()
