@@ -73,7 +73,7 @@ def build(out: Path, seed: int) -> Routing:
     (out / BITSTREAM).unlink(missing_ok=True)
     write_durably(out / "ulx3s.v", (verilog := board_verilog()).encode())
     write_durably(out / "ulx3s.lpf", (BOARDS / "ulx3s.lpf").read_bytes())
-    log.info("Synthesising, then placing and routing. This takes half an hour; see %s.", out)
+    log.info("Synthesising, then placing and routing. This takes about 15 minutes; see %s.", out)
     with chdir(out):
         _check(run_yosys(["-qq", "-l", "yosys.log", "-p", SYNTHESISE]), out / "yosys.log")
         netlist = json.loads((cells := Path("cells.json")).read_bytes())
