@@ -4,6 +4,7 @@ The rival sends each film as a 224-pixel JPEG at quality 75, through the same cl
 window. It is charged nothing for making the JPEG or for a model, and its answer is one byte.
 """
 
+import logging
 import statistics
 import time
 from pathlib import Path
@@ -36,7 +37,7 @@ def drain(link: SlowLink) -> None:
     """Let the pictures through at full speed, as they would take minutes and are not timed."""
     link.is_slow = False
     time.sleep(QUIET_S)
-    wait_for(lambda: time.monotonic() - link.busy_at > QUIET_S)
+    wait_for(lambda: time.monotonic() - link.busy_until > QUIET_S)
     link.is_slow = True
 
 
@@ -103,6 +104,8 @@ def rival(broker: BrokerSettings, pictures: list[bytes]) -> dict[str, float]:
     help="Gives the backlog real films. Without it, each is the sample, whose picture is sent.",
 )
 def main(as_json: bool, backlog: int, data: Path | None) -> None:
+    # The broker complains when an acknowledgement queues behind the rival's pictures.
+    logging.getLogger("amqtt").setLevel(logging.CRITICAL)
     if data:
         paths = sorted(data.glob("xray/test/*/*"))
         images = [

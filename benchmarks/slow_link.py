@@ -16,7 +16,7 @@ class SlowLink:
     def __init__(self, far_port: int) -> None:
         self.is_slow = True
         self.bytes = {"up": 0, "down": 0}
-        self.connected_at = self.busy_at = 0.0
+        self.connected_at = self.busy_until = 0.0
         self._far_port = far_port
         self._is_cut = False
         self._ends: list[socket.socket] = []
@@ -56,11 +56,11 @@ class SlowLink:
         with contextlib.suppress(OSError):
             while segment := source.recv(SEGMENT_BYTES):
                 self.bytes[way] += len(segment)
-                self.busy_at = time.monotonic()
-                free_at = max(free_at, self.busy_at) + 8 * len(segment) / BITS_A_SECOND
+                free_at = max(free_at, now := time.monotonic()) + 8 * len(segment) / BITS_A_SECOND
                 if not self.is_slow:
                     free_at = 0
-                in_flight.put((free_at + ROUND_TRIP_S / 2, segment))
+                in_flight.put((due := free_at + ROUND_TRIP_S / 2, segment))
+                self.busy_until = max(self.busy_until, now, due)
         in_flight.put((0, b""))
 
     @staticmethod

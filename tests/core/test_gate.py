@@ -53,6 +53,8 @@ def test_the_gate_sorts_one_hospitals_radiographs(encoder, data):
         rows = [row for row in csv.DictReader(manifest) if row["split"] == "test"]
     taken = np.array([is_taken(encoder, data / "views" / row["path"]) for row in rows])
     frontal = np.array([row["label"] == "frontal_chest" for row in rows])
-    print(f"taken: {taken[frontal].sum()} of {frontal.sum()} chests, {taken[~frontal].sum()} others")
+    print(
+        f"taken: {taken[frontal].sum()} of {frontal.sum()} chests, {taken[~frontal].sum()} others"
+    )
     assert taken[frontal].mean() >= 0.96
     assert taken[~frontal].mean() <= 0.04
