@@ -83,6 +83,7 @@ def draw(figures: Json, path: Path) -> None:
     axes.plot(figures["bytes"], figures["auc"], "k*", markersize=14, label="cxrelay")
     axes.set(xscale="log", xlabel="mean bytes a film", ylabel="mean AUC within sources")
     axes.set_xticks(ticks := [125 << power for power in range(7)], map("{:,}".format, ticks))
+    axes.minorticks_off()
     axes.legend(loc="lower right")
     with rc_context({"svg.fonttype": "none"}):
         figure.savefig(path)
