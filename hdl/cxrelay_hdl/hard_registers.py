@@ -51,4 +51,4 @@ def _ports(cell: Cell, direction: str) -> dict[str, list[int]]:
 
 def _is_plain(cell: Cell) -> bool:
     pins = cell["connections"]
-    return cell["type"] == "TRELLIS_FF" and pins.get("CE", ["1"]) == ["1"] and pins["LSR"] == ["0"]
+    return (cell["type"], pins.get("CE", ["1"]), pins.get("LSR")) == ("TRELLIS_FF", ["1"], ["0"])
