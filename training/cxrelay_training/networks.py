@@ -13,6 +13,7 @@ BOTTLENECK_WIDTH = 16
 BOTTLENECK_GAIN = 2  # starts the features more than a rounding step apart
 TRUNK_WIDTH = 96
 HEAD_WIDTH = 128
+LOWEST_LEANING = -2  # such a channel fires at about one pixel in forty
 NO_LESION = -4  # where a map's log-odds start: nearly every cell of nearly every film is clear
 
 
@@ -53,16 +54,23 @@ def rounded(features: Tensor) -> Tensor:
     return features + ops.stop_gradient(ops.clip(ops.round(features), -128, 127) - features)
 
 
+def _leanings(stem: keras.Model) -> list[Tensor]:
+    """By layer and channel: how many deviations above zero a ReLU's mean input lies."""
+    norms = [layer for layer in stem.layers if isinstance(layer, layers.BatchNormalization)]
+    return [norm.beta / (ops.abs(norm.gamma) + 1e-6) for norm in norms]
+
+
 def nonzero_share(stem: keras.Model) -> Tensor:
     """The share of later layers' MACs whose input is not zero, as the batch norms predict it."""
-    norms = [layer for layer in stem.layers if isinstance(layer, layers.BatchNormalization)]
     later = [layer for layer in stem.layers if isinstance(layer, layers.Conv2D)][1:]
     macs = [math.prod(conv.kernel.shape) * math.prod(conv.output.shape[1:3]) for conv in later]
-    shares = [
-        ops.mean(1 + ops.erf(norm.beta / (ops.abs(norm.gamma) + 1e-6) / math.sqrt(2))) / 2
-        for norm in norms
-    ]
+    shares = [ops.mean(1 + ops.erf(leaning / math.sqrt(2))) / 2 for leaning in _leanings(stem)]
     return sum(share * count for share, count in zip(shares, macs, strict=True)) / sum(macs)
+
+
+def deadness(stem: keras.Model) -> Tensor:
+    """How far channels have sunk towards never firing. It has a gradient where they have none."""
+    return sum(ops.sum(ops.relu(LOWEST_LEANING - leaning)) for leaning in _leanings(stem))
 
 
 class Prior(keras.Layer):

@@ -15,11 +15,12 @@ class Round(NamedTuple):
     stem: Stage
     members: Stage
     hint: float  # the weight of following the teacher, against that of the labels
+    dead_cost: float = 0  # wakes the channels that the price of non-zeros has switched off
 
 
 # The first round leaves one source out. The second carries on with them all.
 FIRST = Round("first", Stage(6, 1e-3), Stage(11, 6e-3), Stage(1.5, 6e-4), hint=1)
-SECOND = Round("second", Stage(3, 6e-4), Stage(12, 4e-3), Stage(4.5, 6e-4), hint=0.5)
+SECOND = Round("second", Stage(3, 6e-4), Stage(12, 4e-3), Stage(7, 6e-4), hint=0.5, dead_cost=0.05)
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,6 @@ RECIPES = {
         gate_steps=10,
         lettering_steps=10,
         first=Round("first", _GLANCE, _GLANCE, _GLANCE, hint=1),
-        second=Round("second", _GLANCE, _GLANCE, _GLANCE, hint=1),
+        second=Round("second", _GLANCE, _GLANCE, _GLANCE, hint=1, dead_cost=0.05),
     ),
 }

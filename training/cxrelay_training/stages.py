@@ -67,10 +67,10 @@ class Networks:
         at = checkpoints / plan.name
         self.teacher.train(batches, plan.teacher, Path(f"{at}-teacher"))
         # Muon suits small networks that start from nothing; its steps cost too much for large ones.
-        _fit(self._stem_objective(plan.hint), batches, plan.stem, Path(f"{at}-stem"), method=Muon)
+        _fit(self._stem_objective(plan), batches, plan.stem, Path(f"{at}-stem"), method=Muon)
         _fit(self._members_objective(), batches, plan.members, Path(f"{at}-members"))
 
-    def _stem_objective(self, hint_weight: float) -> Objective:
+    def _stem_objective(self, plan: Round) -> Objective:
         """Stem and head learn the labels, and to follow the teacher at three depths."""
         recipe, teacher = self._recipe, self.teacher
         teacher.front.trainable = teacher.back.trainable = False
@@ -86,7 +86,8 @@ class Networks:
             error = losses.imitation_error(imitation, teacher(frames))
             size, nonzero = self._prior(features), networks.nonzero_share(self.stem)
             costs = (
-                hint_weight * error
+                plan.hint * error
+                + plan.dead_cost * networks.deadness(self.stem)
                 + recipe.byte_cost * ops.relu(size - recipe.byte_budget)
                 + recipe.nonzero_cost * ops.relu(nonzero - recipe.nonzero_budget)
             )
