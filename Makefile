@@ -4,7 +4,7 @@ BIN := .venv/bin
 COMPILER := $(if $(shell command -v c++ || command -v g++ || command -v clang++),,ziglang)
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt $(COMPILER)
 
-.PHONY: demo setup test lint
+.PHONY: demo setup test test-slow lint
 
 demo: .venv/.demo
 	$(BIN)/cxrelay demo
@@ -13,6 +13,9 @@ setup: .venv/.everything
 
 test: setup
 	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+test-slow: setup
+	$(BIN)/python -m pytest -m slow
 
 lint: setup
 	$(BIN)/ruff check .
