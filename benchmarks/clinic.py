@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from io import BytesIO
@@ -25,8 +25,9 @@ from pynetdicom import AE
 from cxrelay.film import read_film
 from cxrelay.samples import sample_film
 from cxrelay.settings import BrokerSettings, Settings
-from cxrelay_cloud.store import Store
-from cxrelay_cloud.worker import open_worker
+from cxrelay_cloud.store import open_store
+from cxrelay_cloud.worker.loop import open_worker
+from cxrelay_cloud.worker.models import publish_own
 from cxrelay_edge.results import result_path
 from cxrelay_local.broker import embedded_broker
 
@@ -72,8 +73,9 @@ def open_cloud() -> Iterator[BrokerSettings]:
             stack.enter_context(embedded_broker()),
             stack.enter_context(TemporaryDirectory()),
         )
-        store = stack.enter_context(closing(Store(Path(state))))
-        worker = stack.enter_context(open_worker(Settings(broker=broker), store))
+        settings = Settings.model_construct(state=Path(state))
+        publish_own(store := stack.enter_context(open_store(settings)), settings)
+        worker = stack.enter_context(open_worker(broker, store, shared=False))
         stack.enter_context(ThreadPoolExecutor(1)).submit(worker.run, stop := Event())
         stack.callback(stop.set)
         worker.link.ready.wait()

@@ -4,11 +4,17 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from benchmarks import servers
 from cxrelay.bundle import Bundle
 from cxrelay_edge.encoder import open_encoder
-from tests.processes import Command, Mosquitto, program
+from tests.processes import Command, Mosquitto, program, running
 
 DATA = os.environ.get("CXRELAY_DATA")
+
+# No test may find real credentials, or reach a real service with these.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ |= servers.DUMMY_AWS | {"AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -55,6 +61,18 @@ def start(tmp_path):
     for command in started:
         command.kill()
         print(command.output)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running(servers.Postgres) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def seaweed():
+    with running(servers.Seaweed) as server:
+        yield server
 
 
 @pytest.fixture

@@ -6,13 +6,14 @@ import json
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
+
+from benchmarks.servers import MissingProgramError, free_ports, listens
 
 CXRELAY = Path(sys.executable).with_name("cxrelay")
 FULL_SIZE = os.environ.get("CXRELAY_SOAK") == "full"
@@ -28,13 +29,14 @@ def wait_for(condition, seconds=120):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    return free_ports(1)[0]
 
 
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+def running(server, *arguments):
+    try:
+        return server(*arguments)
+    except MissingProgramError as error:
+        pytest.skip(error.message)
 
 
 def program(name):
@@ -95,6 +97,14 @@ class Command:
         return self.wait_for_output(r"Dashboard: (\S+)\n")[1]
 
     @property
+    def entry(self):
+        return self.wait_for_output(r"Log in, once, with: (\S+)\n")[1]
+
+    @property
+    def health(self):
+        return self.wait_for_output(r'Health: ([^"]+)"')[1]
+
+    @property
     def page(self):
         return self.wait_for_output(r"Clinic's page: (\S+)\n")[1]
 
@@ -108,6 +118,8 @@ class Command:
 
 
 class Mosquitto:
+    """Open to all, for tests of other things than its rules."""
+
     def __init__(self, program, folder):
         self._program = program
         self._config = folder / "mosquitto.conf"

@@ -19,6 +19,7 @@ class Subcommand(NamedTuple):
     summary: str
 
 
+ENROLMENT = "cxrelay_cloud.enrolment.cli"
 SUBCOMMANDS = {
     "demo": Subcommand("cxrelay_local.cli:demo", "demo", "Run everything on sample films."),
     "up": Subcommand("cxrelay_local.cli:up", "demo", "Run everything on this machine."),
@@ -26,8 +27,19 @@ SUBCOMMANDS = {
     "edge": Subcommand("cxrelay_edge.cli:edge", "edge", "Run the device at the clinic."),
     "doctor": Subcommand("cxrelay_edge.cli:doctor", "edge", "Check a device's set-up."),
     "worker": Subcommand("cxrelay_cloud.cli:worker", "cloud", "Run the cloud worker."),
-    "dashboard": Subcommand("cxrelay_cloud.cli:dashboard", "cloud", "Serve the dashboard."),
+    "dashboard": Subcommand(
+        "cxrelay_cloud.dashboard.cli:dashboard", "cloud", "Serve the dashboard."
+    ),
     "export": Subcommand("cxrelay_cloud.cli:export", "cloud", "Print the stored diagnoses."),
+    "authority": Subcommand(f"{ENROLMENT}:authority", "cloud", "Make the cloud's certificates."),
+    "enrol": Subcommand(f"{ENROLMENT}:enrol", "cloud", "Make a device's certificate and settings."),
+    "revoke": Subcommand(f"{ENROLMENT}:revoke", "cloud", "End a device's access."),
+    "user": Subcommand("cxrelay_cloud.dashboard.cli:user", "cloud", "Manage who may log in."),
+    "publish": Subcommand("cxrelay_cloud.cli:publish", "cloud", "Give the workers a bundle."),
+    "install": Subcommand("cxrelay_edge.cli:install", "edge", "Change a device's bundle."),
+    "rescore": Subcommand("cxrelay_cloud.cli:rescore", "cloud", "Diagnose stored cases anew."),
+    "backup": Subcommand("cxrelay_cloud.cli:backup", "cloud", "Save the cloud to one file."),
+    "restore": Subcommand("cxrelay_cloud.cli:restore", "cloud", "Fill a new cloud from a backup."),
     "train": Subcommand("cxrelay_training.cli:train", "training", "Train a bundle."),
     "evaluate": Subcommand("cxrelay_local.evaluate:evaluate", "edge", "Measure a bundle."),
     "hdl": Subcommand("cxrelay_hdl.cli:hdl", "hdl", "Work with the accelerator's design."),

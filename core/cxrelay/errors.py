@@ -11,3 +11,11 @@ class RefusedError(CxrelayError):
 
 class BoardError(CxrelayError):
     """The FPGA board is away or at fault. The film is not, so it waits."""
+
+
+class StorageError(CxrelayError):
+    """The cloud's database or bucket is away or failing. The work is sound, so it waits."""
+
+
+class InvalidError(CxrelayError):
+    """What a user entered cannot be right. A form shows this, and keeps the rest."""

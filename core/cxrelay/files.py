@@ -3,7 +3,10 @@
 import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from cxrelay.errors import CxrelayError
 
@@ -45,13 +48,19 @@ def files_in(paths: Iterable[Path]) -> list[Path]:
     return [file for path in paths for file in (walk_files(path) if path.is_dir() else [path])]
 
 
-def write_durably(path: Path, *content: bytes) -> None:
-    """Readers see the old file or the whole new one, and it is on disk once this returns."""
+def write_durably(path: Path, *content: bytes, private: bool = False) -> None:
+    with writing_durably(path, private=private) as file:
+        file.writelines(content)
+
+
+@contextmanager
+def writing_durably(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
+    """Readers see the old file or the whole new one, and it is on disk once this ends."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
-        with draft.open("xb") as file:
-            file.writelines(content)
+        with open(draft, "xb", opener=partial(os.open, mode=0o600 if private else 0o666)) as file:
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

@@ -6,20 +6,20 @@ comes. So sessions are clean, and a message that finds the inbox full is dropped
 
 import contextlib
 import logging
-import queue
 import random
 import socket
 import ssl
 import sys
 import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-from paho.mqtt.client import Client, MQTTMessage, MQTTv311
+from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo, MQTTv311
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
 from cxrelay.errors import CxrelayError
+from cxrelay.inbox import Inbox, Message
 from cxrelay.messages import MAX_MESSAGE_BYTES
 from cxrelay.settings import BrokerSettings
 
@@ -27,12 +27,8 @@ log = logging.getLogger(__name__)
 
 QOS = 1
 KEEPALIVE_S = 60
-INBOX_SIZE = 2_000
-
-
-class Message(NamedTuple):
-    topic: str
-    payload: bytes
+MAX_UNSENT = 10_000  # while a broker stalls; paho would queue without limit
+FAREWELL_S = 3
 
 
 class Link:
@@ -47,7 +43,8 @@ class Link:
         self.connections = 0
         self.fault: str | None = None  # why it is not connected, as the end of a sentence
         self._topics = topics
-        self._inbox: queue.Queue[Message | None] = queue.Queue(INBOX_SIZE)
+        self.inbox = Inbox()
+        self._last_sent: MQTTMessageInfo | None = None
         self._host = broker.host
         self._port = broker.port or (8883 if broker.uses_tls else 1883)
         self.address = f"{self._host}:{self._port}"
@@ -62,6 +59,7 @@ class Link:
             client.will_set(*will, QOS)
         # Devices that lost one broker together do not all come back in the same second.
         client.reconnect_delay_set(1, random.randint(8, 16))
+        client.max_queued_messages_set(MAX_UNSENT)
         client.on_connect = self._on_connect
         client.on_connect_fail = self._on_connect_fail
         client.on_subscribe = self._on_subscribe
@@ -75,23 +73,25 @@ class Link:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._last_sent and self.ready.is_set():
+            with contextlib.suppress(RuntimeError, ValueError):  # it was never sent
+                self._last_sent.wait_for_publish(FAREWELL_S)
         self.fault = "was left"
         self._client.disconnect()
         self._client.loop_stop()
 
     def publish(self, topic: str, payload: bytes) -> None:
-        """Only while connected: paho would queue without limit, in memory."""
+        """Only while connected: paho would keep it, and its sender's repeat would double it."""
         if self.ready.is_set():
-            self._client.publish(topic, payload, QOS)
+            self._last_sent = self._client.publish(topic, payload, QOS)
 
     def receive(self, timeout: float) -> Message | None:
-        with contextlib.suppress(queue.Empty):
-            return self._inbox.get(timeout=timeout)
-        return None
+        return next(iter(self.inbox.take(1, timeout)), None)
 
-    def wake(self) -> None:
-        """Make a waiting `receive` return now."""
-        self._deliver(None)
+    def stop_receiving(self) -> None:
+        """The broker then gives a shared subscription's messages to the rest of its group."""
+        topics, self._topics = self._topics, []
+        self._client.unsubscribe(list(topics))
 
     # The rest runs on paho's thread, which a slow or failing callback would cut off.
 
@@ -102,7 +102,7 @@ class Link:
     def _on_connect(self, client: Client, _: Any, _flags: Any, code: ReasonCode, _p: Any) -> None:
         if code.is_failure:
             self._complain(f"turned the connection away: {code}")
-        else:
+        elif self._topics:
             client.subscribe([(topic, QOS) for topic in self._topics])
 
     def _on_connect_fail(self, _client: Client, _: Any) -> None:
@@ -118,7 +118,7 @@ class Link:
         self.fault = None
         self.connections += 1
         self.ready.set()
-        self.wake()
+        self.inbox.wake()
 
     def _on_disconnect(self, *_: Any) -> None:
         self.ready.clear()
@@ -126,11 +126,7 @@ class Link:
 
     def _on_message(self, _client: Client, _: Any, message: MQTTMessage) -> None:
         # One byte past the limit is enough to refuse a message.
-        self._deliver(Message(message.topic, bytes(message.payload[: MAX_MESSAGE_BYTES + 1])))
-
-    def _deliver(self, message: Message | None) -> None:
-        with contextlib.suppress(queue.Full):
-            self._inbox.put_nowait(message)
+        self.inbox.put(Message(message.topic, bytes(message.payload[: MAX_MESSAGE_BYTES + 1])))
 
     def _complain(self, fault: str) -> None:
         if not self.fault:

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 from cxrelay.errors import RefusedError
 from cxrelay.framing import Box
 from cxrelay.result import Result
+from cxrelay.topics import Kind
 
 FORMAT = 1
 MAX_MESSAGE_BYTES = 64_000  # ten times what the costliest 14 x 14 x 16 features take
@@ -92,7 +93,7 @@ class Reply(BaseModel):
 
     format: Literal[1] = 1
     case: str
-    to: Literal["features", "picture"]
+    to: Kind  # features, picture or sharp
     status: Literal["diagnosed", "stored", "held", "refused"]
     reason: str | None = None
     result: Result | None = None  # with "diagnosed"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AwareDatetime, BaseModel, ConfigDict
 
 NUMBER_WORDS = {2: "two", 3: "three", 4: "four", 5: "five"}
 
@@ -29,6 +29,24 @@ REVIEW_WORDS = {
 }
 
 
+Outcome = Literal["confirmed", "overruled", "withdrawn"]
+
+
+class Verdict(BaseModel):
+    """A clinician's word on a case. It stands over the model's."""
+
+    model_config = ConfigDict(frozen=True)
+
+    outcome: Outcome
+    label: str | None  # None if withdrawn, or for an abnormality that the model has no label for
+    headline: str
+    model_headline: str
+    note: str
+    by: str
+    at: AwareDatetime
+    amends: bool = False  # whether it replaces an earlier verdict
+
+
 class Result(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -47,10 +65,16 @@ class Result(BaseModel):
     payload_bytes: int | None = None
     features_sha256: str | None = None
     bundle: str | None = None
+    verdict: Verdict | None = None
 
     @classmethod
     def refusal(cls, reason: str, case: str | None = None) -> Self:
         return cls(case=case, status="refused", reason=reason, headline=headline(None))
+
+    def with_verdict(self, verdict: Verdict | None) -> Self:
+        """The headline becomes the clinician's. Scores and flags stay the model's."""
+        changes = {"verdict": verdict, "headline": verdict.headline} if verdict else {}
+        return self.model_copy(update=changes)
 
     @property
     def needs_clinician(self) -> bool:
@@ -59,7 +83,7 @@ class Result(BaseModel):
     @property
     def marked_headline(self) -> str:
         """The headline, and whether it is provisional or has changed."""
-        if self.previous_headline:
+        if self.previous_headline and not self.verdict:
             return f'{self.headline} (changed from the provisional "{self.previous_headline}")'
         return f"{self.headline} (provisional)" if self.provisional else self.headline
 
@@ -69,7 +93,7 @@ class Result(BaseModel):
 
     def json_for(self, file: str) -> str:
         """The result with its file's name, which only the device knows."""
-        return json.dumps({"file": file, **self.model_dump()})
+        return json.dumps({"file": file, **self.model_dump(mode="json")})
 
 
 def headline(
@@ -87,6 +111,12 @@ def headline(
     else:
         text = f"none of the {NUMBER_WORDS.get(len(findings), len(findings))} suspected"
     return text[0].upper() + text[1:]
+
+
+def verdict_headline(outcome: Outcome, finding: str) -> str:
+    if outcome == "withdrawn":
+        return "Withdrawn: disregard this result"
+    return f"Clinician {'confirms' if outcome == 'confirmed' else 'overrules'}: {finding}"
 
 
 def short_code(case: str) -> str:

@@ -8,7 +8,7 @@ import tomllib
 from collections.abc import Callable
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
 
 import click
 from pydantic import (
@@ -16,6 +16,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    HttpUrl,
     SecretStr,
     ValidationError,
     model_validator,
@@ -28,10 +29,10 @@ from cxrelay.errors import CxrelayError
 from cxrelay.topics import check_name
 
 LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
-PATH_KEYS = {"state", "bundle", "watch", "results", "ca_file", "certificate", "key"}
+PATH_KEYS = {"state", "bundle", "watch", "results", "authority", "ca_file", "certificate", "key"}
 
 
-def _check_host(host: str) -> str:
+def check_host(host: str) -> str:
     if not re.fullmatch(r"[\w.-]+|[0-9A-Fa-f.]*(:[0-9A-Fa-f.]*){2,}", host):
         raise ValueError("give a name or an address alone, with no scheme, port or space")
     return host
@@ -46,7 +47,7 @@ def _check_title(title: str) -> str:
 Command = TypeVar("Command", bound=Callable[..., Any])
 Backend = Literal["cosim", "fpga", "cpu"]
 Name = Annotated[str, AfterValidator(check_name)]
-Host = Annotated[str, AfterValidator(_check_host)]
+Host = Annotated[str, AfterValidator(check_host)]
 AeTitle = Annotated[str, AfterValidator(_check_title)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
@@ -113,10 +114,13 @@ class DicomSettings(Listening):
         )
 
 
-class PageSettings(Listening):
-    password: Annotated[SecretStr, Field(min_length=8)] | None = None
+class WebSettings(Listening):
     certificate: UserPath | None = None
     key: UserPath | None = None
+
+
+class PageSettings(WebSettings):
+    password: Annotated[SecretStr, Field(min_length=8)] | None = None
 
     @model_validator(mode="after")
     def _is_private(self) -> Self:
@@ -131,6 +135,41 @@ class PacsSettings(BaseModel):
     host: Host
     port: Port = 104
     ae_title: AeTitle
+
+
+class DashboardSettings(WebSettings):
+    USUAL_PORT: ClassVar[int] = 8080
+
+    url: HttpUrl | None = None  # as users type it
+
+    @property
+    def address(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        own = f"http{'s' * self.uses_https}://{host}:{self.port or self.USUAL_PORT}/"
+        return str(self.url or own)
+
+    @property
+    def uses_https(self) -> bool:
+        return self.url.scheme == "https" if self.url else bool(self.certificate)
+
+    @model_validator(mode="after")
+    def _is_private(self) -> Self:
+        if self.url and (self.url.path != "/" or self.url.query):
+            raise ValueError("`url` is a scheme, a host and perhaps a port, with no path")
+        seen_locally = self.url and (self.url.host or "").strip("[]") in LOOPBACK_HOSTS
+        if not self.uses_https and not (seen_locally if self.url else self.is_loopback):
+            raise ValueError(
+                "passwords and films cross the network, so give a `certificate` and its `key`, "
+                "or the https `url` of a proxy in front"
+            )
+        return self
+
+
+class S3Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    bucket: str
+    endpoint: HttpUrl | None = None
 
 
 class Settings(BaseSettings):
@@ -156,8 +195,13 @@ class Settings(BaseSettings):
     pictures: bool = True
     keep_days: Annotated[float, Field(ge=0)] = 30
     min_free_mb: Annotated[int, Field(ge=0)] | None = None
-    # The dashboard
-    port: Port = 8080
+    # The cloud
+    database: SecretStr | None = None
+    s3: S3Settings | None = None
+    authority: UserPath | None = None
+    processes: Annotated[int, Field(ge=1, le=256)] | None = None
+    metrics: Listening = Listening()
+    dashboard: DashboardSettings = DashboardSettings()
 
     @classmethod
     def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
@@ -227,7 +271,6 @@ _OPTIONS: dict[str, tuple[click.ParamType[Any], str]] = {
     "bundle": (_FOLDER, "A bundle that `cxrelay train` wrote.  [default: the one shipped]"),
     "backend": (click.Choice(get_args(Backend)), "Where the stem runs. All give the same bytes."),
     "serial_port": (click.STRING, "The board's, for fpga.  [default: the one ULX3S on USB]"),
-    "port": (click.IntRange(0, 65535), "The dashboard's port; 0 takes a free one."),
 }
 
 

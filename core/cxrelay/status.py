@@ -1,12 +1,14 @@
 """What a device says of itself, and how a worker answers a `ping`. Any dashboard can read these."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 
-class _Status(BaseModel):
+class Payload(BaseModel):
+    """A message in JSON."""
+
     model_config = ConfigDict(frozen=True)
 
     format: Literal[1] = 1
@@ -15,7 +17,7 @@ class _Status(BaseModel):
         return self.model_dump_json().encode()
 
 
-class Heartbeat(_Status):
+class Heartbeat(Payload):
     state: Literal["online"] = "online"
     time: datetime  # by the device's clock, which may be wrong
     version: str
@@ -28,10 +30,19 @@ class Heartbeat(_Status):
     faults: list[str]
 
 
-class Farewell(_Status):
+class Farewell(Payload):
     state: Literal["stopped", "lost"]  # `lost` is the last will, which the broker sends
 
 
-class Pong(_Status):
+Status = Annotated[Heartbeat | Farewell, Field(discriminator="state")]
+
+
+class Pong(Payload):
     time: AwareDatetime
     stems: list[str]
+
+
+class News(Payload):
+    """The cloud has stored a change that no reply announces."""
+
+    about: Literal["cases", "fleet"]

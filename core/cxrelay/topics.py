@@ -2,25 +2,35 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Self
+from typing import NamedTuple, Self
 from urllib.parse import unquote
 
 ROOT = "cxrelay/v1"
-MAX_NAME_BYTES = 60  # two names and `/doctor` fit AWS IoT Core's 128 bytes for a client id
+MAX_NAME_BYTES = (
+    60  # two names and a six-letter suffix fit AWS IoT Core's 128 bytes for a client id
+)
 _ESCAPES = str.maketrans({special: f"%{ord(special):02X}" for special in "%/+#"})
 
 
 class Kind(StrEnum):
     FEATURES = "features"
     PICTURE = "picture"
+    SHARP = "sharp"  # the picture that a clinician asks for
     REPLY = "reply"
+    NOTICE = "notice"
+    RECEIPT = "receipt"
     STATUS = "status"
     PING = "ping"
     PONG = "pong"
+    NEWS = "news"  # for dashboards
 
     @property
     def from_any_device(self) -> str:
         return f"{ROOT}/+/+/{self}"
+
+
+FROM_DEVICES = (Kind.FEATURES, Kind.PICTURE, Kind.SHARP, Kind.RECEIPT, Kind.STATUS, Kind.PING)
+TO_DEVICES = (Kind.REPLY, Kind.NOTICE, Kind.PONG)
 
 
 def check_name(name: str) -> str:
@@ -29,7 +39,7 @@ def check_name(name: str) -> str:
     return name
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Address:
     """One device at one site. Whatever their names hold, each is one level of a topic."""
 
@@ -50,3 +60,10 @@ class Address:
         if address.topic(Kind(kind)) != topic:
             raise ValueError("the names in the topic are not escaped as cxrelay escapes them")
         return address, Kind(kind)
+
+
+class Identity(NamedTuple):
+    """Which case. A key is one only among its own device's."""
+
+    address: Address
+    key: str

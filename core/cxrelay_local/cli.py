@@ -13,7 +13,13 @@ from cxrelay.errors import CxrelayError
 from cxrelay.files import files_in
 from cxrelay.samples import sample_film
 from cxrelay.services import run_services
-from cxrelay.settings import DicomSettings, PageSettings, Settings, setting_option
+from cxrelay.settings import (
+    DashboardSettings,
+    DicomSettings,
+    PageSettings,
+    Settings,
+    setting_option,
+)
 from cxrelay_local.diagnose import describe, diagnose_files
 
 PORT = click.IntRange(0, 65535)
@@ -24,7 +30,7 @@ EXISTING = click.Path(exists=True, readable=False, path_type=Path)
 @setting_option("state")
 @setting_option("watch")
 @setting_option("results")
-@setting_option("port")
+@click.option("--port", type=PORT, help="The dashboard's; 0 takes a free one.  [default: 8080]")
 @setting_option("backend")
 @setting_option("serial_port")
 @setting_option("bundle")
@@ -37,6 +43,7 @@ def up(dicom_port: int | None, page_port: int | None, **options: Any) -> None:
     settings = _settings(dicom_port, page_port, options)
     with open_relay(settings) as relay:
         click.echo(f"Dashboard: {relay.url}")
+        click.echo(f"Log in, once, with: {relay.entry}")
         click.echo(f"Clinic's page: {relay.device.page}")
         click.echo(f"DICOM: {relay.device.dicom}")
         click.echo(f"Broker: {relay.broker}")
@@ -79,6 +86,7 @@ def demo(paths: tuple[Path, ...], once: bool, **options: Any) -> None:
                 if not paths:
                     click.echo(SAMPLE_NOTE)
                 click.echo(f"Dashboard: {relay.url}")
+                click.echo(f"Log in, once, with: {relay.entry}")
                 click.echo(f"Clinic's page: {relay.device.page}")
                 if not once:
                     click.echo(f"Put more films in {settings.watch}. Ctrl-C stops and removes it.")
@@ -111,7 +119,8 @@ def diagnose(
 
 def _settings(dicom_port: int | None, page_port: int | None, options: dict[str, Any]) -> Settings:
     dicom, page = DicomSettings(port=dicom_port), PageSettings(port=page_port)
-    return Settings.model_construct(dicom=dicom, page=page, **options)
+    dashboard = DashboardSettings(port=options.pop("port"))
+    return Settings.model_construct(dicom=dicom, page=page, dashboard=dashboard, **options)
 
 
 def _films_in(paths: tuple[Path, ...]) -> list[Path]:

@@ -1,23 +1,27 @@
 """Broker, worker, dashboard and one device in one process, joined by MQTT as in the field."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from cxrelay.errors import CxrelayError
 from cxrelay.services import Service
 from cxrelay.settings import Settings
 from cxrelay_cloud.dashboard.server import open_dashboard
-from cxrelay_cloud.store import Store
-from cxrelay_cloud.worker import open_worker
+from cxrelay_cloud.store import Store, accounts, open_store
+from cxrelay_cloud.store.accounts import Purpose, Role
+from cxrelay_cloud.worker.loop import open_worker
+from cxrelay_cloud.worker.models import publish_own
 from cxrelay_edge.device import Device, open_device
 from cxrelay_local.broker import embedded_broker
 
 BROKER_PATIENCE_S = 30
+OPERATOR = "operator"
 
 
 class Relay(NamedTuple):
     url: str
+    entry: str  # a link that logs in once
     broker: str
     device: Device
     services: tuple[Service, ...]
@@ -31,12 +35,22 @@ def open_relay(settings: Settings) -> Iterator[Relay]:
         settings = settings.model_copy(
             update={"broker": broker, "site": "local", "device": "this-machine"}
         )
-        store = stack.enter_context(closing(Store(settings.state)))
-        worker = stack.enter_context(open_worker(settings, store))
+        # The device first: it refuses a state folder that is in use before anything changes there.
         device = stack.enter_context(open_device(settings))
+        publish_own(store := stack.enter_context(open_store(settings)), settings)
+        worker = stack.enter_context(open_worker(broker, store, shared=False))
         dashboard = stack.enter_context(open_dashboard(settings, store, device.outbox.file_names))
         # What the device sent before the worker had subscribed would wait for its second try.
         if not worker.link.ready.wait(BROKER_PATIENCE_S):
             raise CxrelayError("The embedded broker did not start.")
-        services = (worker.run, *device.services, dashboard.serve, dashboard.follow_replies)
-        yield Relay(dashboard.url, f"{broker.host}:{broker.port}", device, services)
+        services = (worker.run, *device.services, *dashboard.services)
+        entry = f"{dashboard.url}enter/{_operators_token(store)}"
+        yield Relay(dashboard.url, entry, f"{broker.host}:{broker.port}", device, services)
+
+
+def _operators_token(store: Store) -> str:
+    """Whoever starts this can read its state folder in any case."""
+    user = accounts.named(store, OPERATOR) or accounts.add(
+        store, "cxrelay up", OPERATOR, Role.ADMIN, None
+    )
+    return accounts.issue(store, user, Purpose.ENTRY)

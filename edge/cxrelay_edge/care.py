@@ -52,7 +52,7 @@ class Pulse:
             bundle=self.bundle.id,
             backend=self.settings.backend,
             backlog=backlog[Lane.STUDY] + backlog[Lane.HELD],
-            pictures_waiting=backlog[Lane.PICTURE],
+            pictures_waiting=backlog[Lane.PICTURE] + backlog[Lane.SHARP],
             refused_in_24_h=self.register.refusals(DAY_S),
             free_mb=self.health.free_mb,
             faults=self.health.faults,

@@ -1,12 +1,16 @@
-"""`cxrelay edge` and `doctor`"""
+"""`cxrelay edge`, `doctor` and `install`"""
 
 import logging
+from functools import partial
+from pathlib import Path
 
 import click
 
+from cxrelay.bundle import Bundle
 from cxrelay.errors import CxrelayError
 from cxrelay.services import run_services
 from cxrelay.settings import Settings, config_option
+from cxrelay_edge import installed
 
 log = logging.getLogger(__name__)
 
@@ -17,11 +21,16 @@ def edge(settings: Settings) -> None:
     """Take films by DICOM and from a folder, send their features, and give the results."""
     from cxrelay_edge.device import open_device
 
-    with open_device(settings) as device:
-        log.info("Watching %s. Results go to %s.", settings.watch, settings.results)
-        log.info("DICOM: %s", device.dicom)
-        log.info("Clinic's page: %s", device.page)
-        run_services(*device.services)
+    while True:
+        chosen = installed.with_installed_bundle(settings)
+        with open_device(chosen) as device:
+            log.info("Running bundle %s.", Bundle(chosen.bundle).id)
+            log.info("Watching %s. Results go to %s.", settings.watch, settings.results)
+            log.info("DICOM: %s", device.dicom)
+            log.info("Clinic's page: %s", device.page)
+            until_changed = partial(installed.until_bundle_changes, settings, chosen.bundle)
+            if run_services(until_changed, *device.services):
+                return
 
 
 @click.command()
@@ -33,7 +42,7 @@ def doctor(settings: Settings) -> None:
     logging.disable()  # the checks say the same, and more
     click.echo(f"ok    settings      This is {settings.device} at {settings.site}.")
     failed = 0
-    for name, check in Doctor(settings).checks():
+    for name, check in Doctor(installed.with_installed_bundle(settings)).checks():
         try:
             click.echo(f"ok    {name:13} {check()}")
         except CxrelayError as error:
@@ -41,3 +50,21 @@ def doctor(settings: Settings) -> None:
             failed += 1
     if failed:
         raise click.ClickException(f"{failed} of the checks failed.")
+
+
+@click.command()
+@click.argument("bundle", required=False, type=click.Path(exists=True, path_type=Path))
+@click.option("--rollback", is_flag=True, help="Return to the bundle before this one.")
+@config_option
+def install(bundle: Path | None, rollback: bool, settings: Settings) -> None:
+    """Check BUNDLE, and make it this device's. A running device changes over by itself."""
+    from cxrelay_edge.doctor import try_out
+
+    if bool(bundle) == rollback:
+        raise click.UsageError("Give either a bundle's folder or --rollback.")
+    if bundle:
+        try_out(new := Bundle(bundle), settings)
+        choice = installed.install(settings, new)
+    else:
+        choice = installed.roll_back(settings)
+    click.echo(f"The device's bundle is now {choice.current}. It was {choice.previous}.")

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from cxrelay.link import Link
 from cxrelay.messages import Reply
+from cxrelay.notices import Notice, Receipt
 from cxrelay.result import Result, short_code
 from cxrelay.services import POLL_S
 from cxrelay.topics import Address, Kind
@@ -19,7 +20,9 @@ from cxrelay_edge.outbox import Lane, Outbox
 log = logging.getLogger(__name__)
 
 # Unanswered messages on the link at once. Eight studies keep 20 kbit/s busy for two round trips.
-WINDOW = {Lane.STUDY: 8, Lane.PICTURE: 2, Lane.HELD: 8}
+WINDOW = {Lane.STUDY: 8, Lane.SHARP: 2, Lane.PICTURE: 2, Lane.HELD: 8}
+PICTURE_KINDS = {Lane.SHARP: Kind.SHARP, Lane.PICTURE: Kind.PICTURE}
+PICTURE_LANES = {kind: lane for lane, kind in PICTURE_KINDS.items()}
 FIRST_WAIT_S, LONGEST_WAIT_S = 6.0, 60.0
 
 
@@ -30,12 +33,18 @@ class Attempt(NamedTuple):
 
 class Courier:
     def __init__(
-        self, outbox: Outbox, link: Link, address: Address, on_answer: Callable[[], None]
+        self,
+        outbox: Outbox,
+        link: Link,
+        address: Address,
+        on_answer: Callable[[], None],
+        take_notice: Callable[[Notice], Receipt | None],
     ) -> None:
         self._outbox = outbox
         self._link = link
         self._address = address
         self._on_answer = on_answer
+        self._take_notice = take_notice
         self._attempts: dict[int, Attempt] = {}
         self._connection = 0
 
@@ -43,7 +52,13 @@ class Courier:
         if self._link.ready.is_set():
             self._send_due()
         if message := self._link.receive(POLL_S):
-            self._take_reply(message.payload)
+            try:
+                if message.topic == self._address.topic(Kind.NOTICE):
+                    self._confirm(Notice.model_validate_json(message.payload))
+                else:
+                    self._take_reply(Reply.model_validate_json(message.payload))
+            except ValidationError:
+                log.warning("Ignoring a malformed message from the cloud.")
 
     def _send_due(self) -> None:
         if self._connection != self._link.connections:  # replies to the old one are lost
@@ -56,21 +71,21 @@ class Courier:
                 break
             attempt = self._attempts.get(waiting.id)
             if attempt is None or attempt.again_at <= now:
-                kind = Kind.PICTURE if waiting.lane is Lane.PICTURE else Kind.FEATURES
+                kind = PICTURE_KINDS.get(waiting.lane, Kind.FEATURES)
                 self._link.publish(self._address.topic(kind), waiting.payload)
                 wait = min(2 * attempt.wait, LONGEST_WAIT_S) if attempt else FIRST_WAIT_S
                 attempt = Attempt(wait, now + wait * random.uniform(1, 1.5))
             attempts[waiting.id] = attempt
         self._attempts = attempts
 
-    def _take_reply(self, payload: bytes) -> None:
-        try:
-            reply = Reply.model_validate_json(payload)
-        except ValidationError:
-            log.warning("Ignoring a malformed reply.")
-            return
-        if reply.to == "picture":
-            self._outbox.settle_picture(reply.case, reply.piece)
+    def _confirm(self, notice: Notice) -> None:
+        if receipt := self._take_notice(notice):
+            self._link.publish(self._address.topic(Kind.RECEIPT), receipt.pack())
+            self._on_answer()
+
+    def _take_reply(self, reply: Reply) -> None:
+        if reply.to in PICTURE_LANES:
+            self._outbox.settle_picture(reply.case, PICTURE_LANES[reply.to], reply.piece)
         elif reply.status == "held":
             log.warning("Case %s is held. %s", short_code(reply.case), reply.reason)
             self._outbox.hold(reply.case)

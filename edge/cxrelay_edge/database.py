@@ -45,7 +45,8 @@ MIGRATIONS = (
         date REAL NOT NULL,
         key TEXT,
         result TEXT,
-        reported INTEGER  -- NULL where no report is wanted
+        reported INTEGER,  -- NULL where no report is wanted
+        judged REAL  -- when a clinician's verdict came
     );
     CREATE INDEX visits_by_key ON visits (key);
     CREATE INDEX visits_by_name ON visits (name);
@@ -59,8 +60,10 @@ MIGRATIONS = (
         provisional TEXT NOT NULL,
         shown INTEGER NOT NULL DEFAULT 0,  -- whether the clinic was given the provisional result
         result TEXT,
+        notice INTEGER NOT NULL DEFAULT 0,  -- the number of the cloud's last
         heat_map TEXT,
-        picture BLOB
+        picture BLOB,
+        sharp BLOB
     );
     CREATE INDEX studies_unshown ON studies (age) WHERE result IS NULL AND NOT shown;
 

@@ -4,6 +4,7 @@ folder, DICOM port -> intake -> outbox -> courier -> link
                                    '-> result files, the clinic's page, the PACS
 """
 
+import hmac
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
@@ -15,7 +16,8 @@ from starlette.types import ASGIApp
 from cxrelay.bundle import Bundle
 from cxrelay.errors import CxrelayError
 from cxrelay.files import make_folder
-from cxrelay.link import Link, Message
+from cxrelay.inbox import Message
+from cxrelay.link import Link
 from cxrelay.services import Service
 from cxrelay.settings import PageSettings, Settings
 from cxrelay.status import Farewell
@@ -28,6 +30,7 @@ from cxrelay_edge.encoder import open_encoder
 from cxrelay_edge.folder import WatchedFolder
 from cxrelay_edge.health import Health
 from cxrelay_edge.intake import Intake
+from cxrelay_edge.notices import take_notice
 from cxrelay_edge.outbox import Outbox
 from cxrelay_edge.page.app import clinic_app
 from cxrelay_edge.page.password import behind_password
@@ -75,17 +78,18 @@ def open_device(settings: Settings) -> Iterator[Device]:
         listener = stack.enter_context(listen("page.port", settings.page, USUAL_PAGE_PORT))
 
         encoder = stack.enter_context(open_encoder(bundle, settings.backend, settings.serial_port))
-        link = stack.enter_context(_link(settings, address))
+        link = stack.enter_context(_link(settings, address, database.secret))
         results = ResultFiles(settings.results, folder, outbox, health)
         reader = Reader(encoder, outbox.secret, state)
-        intake = Intake(folder, spool, reader, outbox, results, health, on_study=link.wake)
+        intake = Intake(folder, spool, reader, outbox, results, health, on_study=link.inbox.wake)
         app = clinic_app(address, register, outbox, health, link.ready.is_set)
         page = WebServer(
             _guarded(app, settings.page), listener, settings.page.certificate, settings.page.key
         )
+        on_notice = partial(take_notice, database, pictures=settings.pictures)
         steps: dict[str, Service] = {
             "intake": intake.step,
-            "sending": Courier(outbox, link, address, on_answer=intake.answered.set).step,
+            "sending": Courier(outbox, link, address, intake.answered.set, on_notice).step,
             "the heartbeat": Pulse(settings, bundle, outbox, register, health, link).step,
             "tidying": partial(tidy, database, register, spool, settings.keep_days),
         }
@@ -99,10 +103,13 @@ def open_device(settings: Settings) -> Iterator[Device]:
 
 
 @contextmanager
-def _link(settings: Settings, address: Address) -> Iterator[Link]:
+def _link(settings: Settings, address: Address, secret: bytes) -> Iterator[Link]:
     status = address.topic(Kind.STATUS)
     will = Message(status, Farewell(state="lost").pack())
-    with Link(settings.broker, str(address), [address.topic(Kind.REPLY)], will) as link:
+    # Mosquitto lets any client push another off by taking its id, so this one cannot be guessed.
+    client_id = f"{address}/{hmac.digest(secret, b'client id', 'sha256').hex()[:6]}"
+    topics = [address.topic(kind) for kind in (Kind.REPLY, Kind.NOTICE)]
+    with Link(settings.broker, client_id, topics, will) as link:
         try:
             yield link
         finally:

@@ -13,6 +13,8 @@ from cryptography import x509
 from pydantic import ValidationError
 
 from cxrelay.bundle import STEM, Bundle
+from cxrelay.bundle_copy import checked_files
+from cxrelay.diagnosis import Diagnoser
 from cxrelay.errors import CxrelayError
 from cxrelay.link import Link, tls_context
 from cxrelay.litert import Model
@@ -20,8 +22,12 @@ from cxrelay.settings import Settings
 from cxrelay.status import Pong
 from cxrelay.topics import Address, Kind
 from cxrelay_edge.backends import open_stem
+from cxrelay_edge.encoder import open_encoder
 from cxrelay_edge.health import Health
 from cxrelay_edge.pacs import STORED_AS, associate
+from cxrelay_edge.picture import PictureMaker
+from cxrelay_hdl.compiler import compile_stem
+from cxrelay_hdl.geometry import Geometry
 
 PATIENCE_S = 10
 RENEW_AHEAD = timedelta(30)
@@ -44,8 +50,7 @@ class Doctor:
             yield "PACS", self.pacs
 
     def bundle(self) -> str:
-        for name in self._bundle.manifest.sha256:
-            self._bundle.read(name)
+        list(checked_files(self._bundle))
         return f"{self._bundle.id} is whole."
 
     def backend(self) -> str:
@@ -128,8 +133,8 @@ class Doctor:
             )
         if self._bundle.stem_id.hex() not in self._pong.stems:
             raise CxrelayError(
-                f"The worker cannot read the features of bundle {self._bundle.id}. Give device "
-                "and worker the same `bundle`."
+                f"The worker cannot read the features of bundle {self._bundle.id}. Ask whoever "
+                "runs the cloud to `cxrelay publish` it."
             )
         return "It answers, and has this device's bundle."
 
@@ -163,6 +168,15 @@ class Doctor:
     @cached_property
     def _bundle(self) -> Bundle:
         return Bundle(self._settings.bundle)
+
+
+def try_out(bundle: Bundle, settings: Settings) -> None:
+    """Whether a device could start with it. The board is left to the device that is running."""
+    list(checked_files(bundle))
+    with open_encoder(bundle, "cpu"):
+        Diagnoser(bundle, offline=True), PictureMaker(bundle), bundle.codec
+    if settings.backend != "cpu":
+        compile_stem(bundle.read(STEM), Geometry())
 
 
 def _nearest(folder: Path) -> Path:

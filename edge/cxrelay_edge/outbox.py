@@ -18,8 +18,14 @@ class Lane(IntEnum):
     """A message is sent only while no lane before its own has one waiting."""
 
     STUDY = 0
-    PICTURE = 1
-    HELD = 2  # a study that waits for a worker to get its bundle
+    SHARP = 1  # a picture that a clinician is waiting for
+    PICTURE = 2
+    HELD = 3  # a study that waits for a worker to get its bundle
+
+
+class Pictures(NamedTuple):
+    small: bytes
+    sharp: bytes
 
 
 class Taken(NamedTuple):
@@ -41,6 +47,7 @@ class Unwritten(NamedTuple):
     name: str
     signature: str | None
     result: Result
+    as_stored: str
 
 
 class Outbox:
@@ -52,7 +59,7 @@ class Outbox:
         self._reports = reports
         if not pictures:
             with self._transaction() as db:
-                db.execute("DELETE FROM messages WHERE lane = ?", [Lane.PICTURE])
+                db.execute("DELETE FROM messages WHERE piece IS NOT NULL")
 
     # Files
 
@@ -65,7 +72,9 @@ class Outbox:
         with self._transaction() as db:
             return {os.fsdecode(name): signature for name, signature in db.execute(query, [stem])}
 
-    def add_study(self, file: Taken, message: Features, offline: Diagnosis, picture: bytes) -> None:
+    def add_study(
+        self, file: Taken, message: Features, offline: Diagnosis, pictures: Pictures
+    ) -> None:
         """A film that is already known joins its case, and shares its result."""
         key, heat_map = message.case, json.dumps(offline.scores.heat_map)
         with self._transaction() as db:
@@ -77,7 +86,7 @@ class Outbox:
                 else:
                     provisional = offline.result.model_dump_json()
                 db.execute(
-                    "REPLACE INTO studies VALUES (?, ?, ?, ?, ?, NULL, ?, ?)",
+                    "REPLACE INTO studies VALUES (?, ?, ?, ?, ?, NULL, 0, ?, ?, ?)",
                     [
                         key,
                         message.stem,
@@ -85,7 +94,7 @@ class Outbox:
                         provisional,
                         bool(shown),
                         heat_map,
-                        picture,
+                        *pictures,
                     ],
                 )
                 urgency = 2 if offline.result.flagged else offline.result.needs_review
@@ -93,9 +102,9 @@ class Outbox:
                 _enqueue(db, key, Lane.STUDY, message.pack(), urgency=urgency)
             if self._record(db, file, key, result or (provisional if shown else None)):
                 db.execute(
-                    """UPDATE studies SET heat_map = ?, picture = ?
+                    """UPDATE studies SET heat_map = ?, picture = ?, sharp = ?
                     WHERE key = ? AND picture IS NULL""",
-                    [heat_map, picture, key],
+                    [heat_map, *pictures, key],
                 )
 
     def add_refusal(self, file: Taken, result: Result) -> None:
@@ -110,16 +119,16 @@ class Outbox:
         with self._transaction() as db:
             rows = db.execute(query, [after, BATCH]).fetchall()
         return [
-            Unwritten(number, os.fsdecode(name), signature, Result.model_validate_json(result))
-            for number, name, signature, result in rows
+            Unwritten(number, os.fsdecode(name), signature, Result.model_validate_json(text), text)
+            for number, name, signature, text in rows
         ]
 
     def mark_written(self, files: list[Unwritten]) -> None:
-        """Except where the cloud's answer has come meanwhile."""
+        """Except where the cloud's answer, or a verdict, has come meanwhile."""
         with self._transaction() as db:
             db.executemany(
-                f"UPDATE files SET written = 1 WHERE id = ? AND {PROVISIONAL} = ?",
-                [(file.id, file.result.provisional) for file in files],
+                "UPDATE files SET written = 1 WHERE id = ? AND result = ?",
+                [(file.id, file.as_stored) for file in files],
             )
 
     def file_names(self, case: str) -> list[str]:
@@ -170,8 +179,7 @@ class Outbox:
                 [text, self._database.age, heat_map and json.dumps(heat_map), case],
             )
             if result.needs_clinician and self._pictures:
-                for piece in PicturePiece.split(case, picture):
-                    _enqueue(db, case, Lane.PICTURE, piece.pack(), piece=piece.number)
+                enqueue_picture(db, case, Lane.PICTURE, picture)
 
     # Messages
 
@@ -198,12 +206,11 @@ class Outbox:
                 "UPDATE messages SET lane = ? WHERE key = ? AND piece IS NULL", [Lane.HELD, case]
             )
 
-    def settle_picture(self, case: str, piece: int | None) -> None:
+    def settle_picture(self, case: str, lane: Lane, piece: int | None) -> None:
         """Stop sending one piece, or with None all of them."""
+        query = "DELETE FROM messages WHERE key = ? AND lane = ? AND piece = coalesce(?, piece)"
         with self._transaction() as db:
-            db.execute(
-                "DELETE FROM messages WHERE key = ? AND piece = coalesce(?, piece)", [case, piece]
-            )
+            db.execute(query, [case, lane, piece])
 
     def _record(
         self, db: sqlite3.Connection, file: Taken, key: str | None, result: str | None
@@ -224,7 +231,7 @@ class Outbox:
         )
         to_report = self._reports and key and file.identity.get("StudyInstanceUID")
         db.execute(
-            "INSERT INTO visits VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO visits VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, NULL)",
             [
                 name,
                 identity,
@@ -249,6 +256,11 @@ def _publish(db: sqlite3.Connection, key: str, result: str) -> None:
     db.execute(
         f"UPDATE visits SET result = ?, reported = 0 * reported WHERE {is_open}", [result, key]
     )
+
+
+def enqueue_picture(db: sqlite3.Connection, key: str, lane: Lane, picture: bytes) -> None:
+    for piece in PicturePiece.split(key, picture):
+        _enqueue(db, key, lane, piece.pack(), piece=piece.number)
 
 
 def _enqueue(

@@ -9,8 +9,11 @@ from PIL import Image, ImageFilter
 from cxrelay.bundle import LETTERING_FINDER, Bundle
 from cxrelay.framing import WHOLE, Frame, crop, stretch
 from cxrelay.litert import Model
+from cxrelay.messages import MAX_PIECES, PIECE_BYTES
+from cxrelay_edge.outbox import Pictures
 
-MAX_BYTES = 12_000
+MAX_BYTES, MAX_SHARP_BYTES = 12_000, MAX_PIECES * PIECE_BYTES
+SHARP_SIDE = 768
 CHEST_WALL = 0.1  # of the picture's side, kept around the lungs
 MIN_LETTERING = 0.5
 
@@ -20,13 +23,22 @@ class PictureMaker:
         self._settings = bundle.manifest.preprocessing
         self._finder = Model(bundle.read(LETTERING_FINDER))
 
-    def __call__(self, frame: Frame) -> bytes:
-        """A WebP image of exactly the frame, so that the heat map lies over it edge to edge."""
-        shrink = min(1, self._finder.input_shape[0] / max(frame.detail.size))
+    def __call__(self, frame: Frame) -> Pictures:
+        """WebP images of exactly the frame, so that the heat map lies over them edge to edge."""
+        small, sharp = (
+            self._shrunk(frame, side) for side in (self._finder.input_shape[0], SHARP_SIDE)
+        )
+        hidden = Image.fromarray(
+            self._lettering(np.asarray(small)) | ~_chest(frame.lungs, small.size)
+        )
+        for image in (small, sharp):
+            image.paste(0, mask=hidden.resize(image.size))
+        return Pictures(_compress(small, 75, MAX_BYTES), _compress(sharp, 90, MAX_SHARP_BYTES))
+
+    def _shrunk(self, frame: Frame, longest: int) -> Image.Image:
+        shrink = min(1, longest / max(frame.detail.size))
         width, height = (max(1, round(side * shrink)) for side in frame.detail.size)
-        pixels = stretch(crop(frame.detail, WHOLE, (width, height)), self._settings)
-        pixels[self._lettering(pixels) | ~_chest(frame.lungs, (width, height))] = 0
-        return _compress(Image.fromarray(pixels))
+        return Image.fromarray(stretch(crop(frame.detail, WHOLE, (width, height)), self._settings))
 
     def _lettering(self, pixels: NDArray[np.uint8]) -> NDArray[np.bool_]:
         (height, width), side = pixels.shape, self._finder.input_shape[0]
@@ -50,11 +62,10 @@ def _grown(mask: NDArray[np.bool_], reach: tuple[int, int]) -> NDArray[np.bool_]
     return np.asarray(Image.fromarray(mask).convert("L").filter(ImageFilter.BoxBlur(reach))) > 0
 
 
-def _compress(image: Image.Image) -> bytes:
-    quality = 75
+def _compress(image: Image.Image, quality: int, max_bytes: int) -> bytes:
     while True:
         image.save(saved := BytesIO(), "WEBP", quality=quality, method=2)
-        if saved.tell() <= MAX_BYTES:
+        if saved.tell() <= max_bytes:
             return saved.getvalue()
         if quality > 30:
             quality -= 15

@@ -14,6 +14,7 @@ from cxrelay.film import decode_film, read_file
 from cxrelay.messages import Features
 from cxrelay_edge.encoder import Encoder
 from cxrelay_edge.folder import Arrival
+from cxrelay_edge.outbox import Pictures
 from cxrelay_edge.picture import PictureMaker
 
 MAKER = "cxrelay"  # the Manufacturer of what the device sends to a PACS
@@ -23,7 +24,7 @@ MAX_CRASHES = 5  # more than power cuts will deal one file
 class Study(NamedTuple):
     message: Features
     offline: Diagnosis
-    picture: bytes  # made now, as the file may be gone by the time it is wanted
+    pictures: Pictures  # made now, as the file may be gone by the time they are wanted
 
 
 class Reader:
@@ -31,7 +32,7 @@ class Reader:
         self._encoder = encoder
         self._secret = secret
         self._head = Diagnoser(encoder.bundle, offline=True)
-        self._make_picture = PictureMaker(encoder.bundle)
+        self._make_pictures = PictureMaker(encoder.bundle)
         self._attempts = state / ".attempts"
         self._attempts.mkdir(exist_ok=True)
 
@@ -45,11 +46,11 @@ class Reader:
                     raise RefusedError("This is one of cxrelay's own results.")
                 film = decode_film(content)
                 del content
-                picture = self._make_picture(frame := self._encoder.frame(film))
+                pictures = self._make_pictures(frame := self._encoder.frame(film))
         except RefusedError as refusal:
             return identity, refusal.with_traceback(None)
         message = self._encoder.encode(film, frame, self._secret)
-        return identity, Study(message, self._head.diagnose(message), picture)
+        return identity, Study(message, self._head.diagnose(message), pictures)
 
     @contextmanager
     def _counting_crashes(self, arrival: Arrival) -> Iterator[None]:

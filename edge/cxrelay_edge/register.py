@@ -29,8 +29,11 @@ class Register:
         self._database = database
 
     def recent(self, seconds: float, limit: int, before: int) -> list[Visit]:
-        """The newest first, by the order in which they came and not by their dates."""
-        query = f"{_VISITS} WHERE age >= ? AND id < ? ORDER BY id DESC LIMIT ?"
+        """The newest first, by the order in which they came and not by their dates.
+
+        An earlier visit whose verdict has just come is among them, or nobody would see it.
+        """
+        query = f"{_VISITS} WHERE coalesce(judged, age) >= ? AND id < ? ORDER BY id DESC LIMIT ?"
         return self._visits(query, self._database.age - seconds, before, limit)
 
     def refusals(self, seconds: float) -> int:
@@ -75,7 +78,7 @@ class Register:
                 db.execute("DELETE FROM visits WHERE id = ?", [visit.id])
                 db.execute("DELETE FROM files WHERE name = ? AND signature IS NULL", [name])
                 db.execute(
-                    """UPDATE studies SET picture = NULL, heat_map = NULL
+                    """UPDATE studies SET picture = NULL, sharp = NULL, heat_map = NULL
                     WHERE key = ?1 AND NOT EXISTS (SELECT * FROM visits WHERE key = ?1)""",
                     [visit.case],
                 )

@@ -38,7 +38,7 @@ class ResultFiles:
         return bool(self._after)
 
     def _write(self, file: Unwritten) -> bool:
-        _, name, signature, result = file
+        _, name, signature, result, _ = file
         # A file that has been moved away still gets its result; one that was replaced does not.
         if signature and self._folder.signature(name) not in (signature, None):
             return True

@@ -1,11 +1,11 @@
-from contextlib import closing
-
 import pytest
 
 from cxrelay.diagnosis import Diagnoser
 from cxrelay.film import decode_film
-from cxrelay_cloud.store import Store
+from cxrelay.settings import Settings
+from cxrelay_cloud.store import open_store
 from tests.films import chest, saved
+from tests.stores import with_manifest
 
 
 @pytest.fixture(scope="session")
@@ -20,6 +20,26 @@ def diagnosis(bundle, features):
 
 
 @pytest.fixture
-def store(tmp_path):
-    with closing(Store(tmp_path / "state")) as opened:
-        yield opened
+def new_settings(request, tmp_path_factory):
+    """Settings of an empty store: `local` is SQLite and a folder, `served` PostgreSQL and S3."""
+
+    def new(kind):
+        settings = {"state": tmp_path_factory.mktemp("state")}
+        if kind == "served":
+            postgres, seaweed = map(request.getfixturevalue, ("postgres", "seaweed"))
+            s3 = {"bucket": seaweed.new_bucket(), "endpoint": seaweed.endpoint}
+            settings |= {"database": postgres.new_database(), "s3": s3}
+        return Settings(**settings)
+
+    return new
+
+
+@pytest.fixture(params=["local", "served"])
+def settings(request, new_settings):
+    return new_settings(request.param)
+
+
+@pytest.fixture
+def store(settings, bundle):
+    with open_store(settings) as opened:
+        yield with_manifest(opened, bundle)

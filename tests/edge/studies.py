@@ -5,10 +5,10 @@ from cxrelay.framing import WHOLE
 from cxrelay.messages import Features
 from cxrelay.result import Result
 from cxrelay.scoring import Opinion, Scores
-from cxrelay_edge.outbox import Taken
+from cxrelay_edge.outbox import Pictures, Taken
 
 STEM = b"stem-one"
-PICTURE = bytes(3000)
+PICTURE, SHARP = bytes(3000), bytes(5000)
 A, B, C = (Features(digit * 32, STEM, WHOLE, b"coded") for digit in "abc")
 
 
@@ -20,7 +20,7 @@ def told(features, *flagged, **more):
 def add(outbox, name, features, *suspected, signature="1", **identity):
     scores = Scores(Opinion({}, 0), {}, 0, [[0.5]])
     offline = Diagnosis(told(features, *suspected, provisional=True), {}, scores)
-    outbox.add_study(Taken(name, signature, identity), features, offline, PICTURE)
+    outbox.add_study(Taken(name, signature, identity), features, offline, Pictures(PICTURE, SHARP))
 
 
 def payloads(outbox):

@@ -46,7 +46,7 @@ def test_only_a_suspected_cases_picture_is_sent_and_only_while_no_study_waits(ou
     outbox.answer(B.case, told(B))
     first, second = (piece.pack() for piece in PicturePiece.split(A.case, PICTURE))
     assert payloads(outbox) == [first, second]
-    outbox.settle_picture(A.case, 0)
+    outbox.settle_picture(A.case, Lane.PICTURE, 0)
     assert payloads(outbox) == [second]
 
 

@@ -1,66 +1,74 @@
-"""The dashboard's web server, and the stream that tells open pages when to look again."""
+"""The dashboard, put together."""
 
-import asyncio
 import secrets
-import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from threading import Event
+from importlib.metadata import version
+from typing import NamedTuple
 
-from fastapi import FastAPI
-from fastapi.responses import StreamingResponse
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
+from starlette.middleware.sessions import SessionMiddleware
 
 from cxrelay.link import Link
-from cxrelay.services import POLL_S
-from cxrelay.settings import Listening, Settings
-from cxrelay.topics import Kind
-from cxrelay.web import WebServer, listen, local_only
-from cxrelay_cloud.dashboard.pages import FileNames, pages
+from cxrelay.services import Service
+from cxrelay.settings import Settings
+from cxrelay.web import WebServer, listen
+from cxrelay_cloud.dashboard import api, live, pages
+from cxrelay_cloud.dashboard.context import Context, FileNames, context_of
+from cxrelay_cloud.dashboard.failures import explain_failures
 from cxrelay_cloud.store import Store
+from cxrelay_cloud.store.accounts import LIFETIMES, Purpose
 
-STREAM_TICK_S = 0.2  # a burst of replies makes one refresh
+MAX_REQUEST_BYTES = 200_000  # a user with a thousand sites
 
 
-class Dashboard:
-    def __init__(
-        self, store: Store, link: Link, listener: socket.socket, file_names: FileNames | None
-    ) -> None:
-        self._link = link
-        self._replies = 0
-
-        app = FastAPI(openapi_url=None)
-        app.include_router(pages(store, file_names))
-        app.add_api_route("/events", self._events)
-        app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
-        self._server = WebServer(local_only(app), listener)
-        self.url, self.serve = self._server.url, self._server.run
-
-    def follow_replies(self, stop: Event) -> None:
-        """A worker replies after each thing that it stores, so a reply means news."""
-        while not stop.is_set():
-            if self._link.receive(POLL_S):
-                self._replies += 1
-
-    def _events(self) -> StreamingResponse:
-        async def changes() -> AsyncIterator[str]:
-            told = None
-            while not self._server.is_stopping:
-                live = self._link.ready.is_set()
-                if told != (now := (live, self._link.connections, self._replies)):
-                    told = now
-                    yield f"retry: 1000\ndata: {'live' if live else 'offline'}\n\n"
-                await asyncio.sleep(STREAM_TICK_S)
-
-        return StreamingResponse(changes(), media_type="text/event-stream")
+class Dashboard(NamedTuple):
+    url: str
+    services: tuple[Service, ...]
 
 
 @contextmanager
 def open_dashboard(
     settings: Settings, store: Store, file_names: FileNames | None = None
 ) -> Iterator[Dashboard]:
-    # There is no login, so no other machine may connect.
-    listener = listen("port", Listening(port=settings.port), settings.port)
-    client_id = f"dashboard-{secrets.token_hex(6)}"
-    with listener, Link(settings.broker, client_id, [Kind.REPLY.from_any_device]) as link:
-        yield Dashboard(store, link, listener, file_names)
+    where = settings.dashboard
+    with (
+        listen("dashboard.port", where, where.USUAL_PORT) as listener,
+        Link(settings.broker, f"dashboard-{secrets.token_hex(6)}", live.TOPICS) as link,
+    ):
+        context = Context(where, store, live.Live(link), file_names)
+        server = WebServer(application(context), listener, where.certificate, where.key)
+        yield Dashboard(str(where.url or server.url), (server.run, context.live.follow))
+
+
+def application(context: Context) -> FastAPI:
+    app = FastAPI(
+        title="cxrelay",
+        version=version("cxrelay"),
+        openapi_url=None,
+        max_body_size=MAX_REQUEST_BYTES,
+    )
+    app.state.context = context
+    app.include_router(api.router)
+    app.include_router(pages.router)
+    app.add_api_route("/healthz", _health, include_in_schema=False)
+    app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
+    app.add_middleware(
+        SessionMiddleware,
+        secret_key=context.store.secret("sessions"),
+        # A host's cookies go to all its ports, so two clouds on one machine need two names.
+        session_cookie=f"cxrelay-{context.store.secret('cookie')[:8]}",
+        max_age=int(LIFETIMES[Purpose.SESSION].total_seconds()),
+        https_only=context.settings.uses_https,
+    )
+    explain_failures(app)
+    return app
+
+
+def _health(request: Request) -> Response:
+    """It can serve without the broker, so only the database decides the status."""
+    context = context_of(request)
+    with context.store.reading():
+        return JSONResponse({"store": True, "broker": context.live.link.ready.is_set()})

@@ -1,19 +1,36 @@
 // The server says only that something changed. The page then fetches itself again and swaps the
 // parts marked data-live, so nothing is missed after a gap and nothing is drawn twice.
 
-const connection = document.getElementById("connection");
+const SILENCE_MS = 45_000; // three of the server's pulses
+const AGEING_MS = 60_000; // waiting times grow, and devices fall silent, with no event
+const RETRY_MS = 2_000;
+const { about, source } = document.body.dataset;
 const parts = [...document.querySelectorAll("[data-live]")];
 const shown = new Map(parts.map((part) => [part, part.innerHTML]));
-let refreshing = false;
-let stale = false;
+const local = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+let events, silence, nextLook, isHeard, isLooking, isStale;
 
-function showConnection(live) {
-  connection.textContent = live ? "Live" : "Not connected: new cases will not appear";
-  connection.className = live ? "live" : "offline";
+function localiseTimes() {
+  for (const time of document.querySelectorAll("time")) {
+    time.textContent = local.format(new Date(time.dateTime));
+  }
 }
 
-async function refresh() {
-  const response = await fetch(location.href);
+function showConnection(fault) {
+  const connection = document.getElementById("connection");
+  const banner = document.getElementById("lost");
+  connection.textContent = fault ? "Not live" : "Live";
+  connection.className = fault ? "offline" : "live";
+  if (fault && banner.textContent !== fault) banner.textContent = fault;
+  banner.hidden = !fault;
+}
+
+const LOST = "The live connection is lost, so this page may be out of date. It catches up by itself.";
+
+async function swapParts() {
+  const response = await fetch(source || location.href, { signal: AbortSignal.timeout(SILENCE_MS) });
+  if (response.redirected) return "Your session has ended. Reload the page to log in.";
+  if (response.status === 404) return "This case has been erased, or is no longer at your sites.";
   if (!response.ok) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   const focused = document.activeElement.id;
@@ -23,34 +40,61 @@ async function refresh() {
     shown.set(part, fresh.innerHTML);
     part.replaceChildren(...fresh.childNodes);
   }
+  localiseTimes();
   document.getElementById(focused)?.focus({ preventScroll: true });
 }
 
-async function onChange(event) {
-  showConnection(event.data === "live");
-  stale = true;
-  if (refreshing) return;
-  refreshing = true;
+async function look() {
+  isStale = true;
+  if (isLooking || document.hidden) return;
+  isLooking = true;
+  let wait = AGEING_MS;
   try {
-    while (stale) {
-      stale = false;
-      await refresh();
+    while (isStale) {
+      isStale = false;
+      showConnection((await swapParts()) ?? (isHeard ? null : LOST));
     }
   } catch {
-    showConnection(false);
-  } finally {
-    refreshing = false;
+    showConnection(LOST);
+    wait = RETRY_MS;
   }
+  isLooking = false;
+  clearTimeout(nextLook);
+  nextLook = setTimeout(look, wait);
+}
+
+function listenAgainIn(milliseconds) {
+  clearTimeout(silence);
+  silence = setTimeout(() => {
+    isHeard = false;
+    showConnection(LOST);
+    listen();
+  }, milliseconds);
 }
 
 // A browser allows six connections to a server, so a tab out of sight gives its stream up.
-let events;
 function listen() {
   events?.close();
+  clearTimeout(silence);
   if (document.hidden) return;
-  events = new EventSource("/events");
-  events.onmessage = onChange;
-  events.onerror = () => showConnection(false);
+  events = new EventSource(`/events?about=${about}`);
+  listenAgainIn(SILENCE_MS);
+  events.addEventListener("pulse", () => listenAgainIn(SILENCE_MS));
+  events.onmessage = (event) => {
+    isHeard = event.data === "live";
+    look();
+  };
+  events.onerror = () => {
+    isHeard = false;
+    events.close(); // the browser itself gives up after a proxy's error page
+    look();
+    clearTimeout(silence);
+    silence = setTimeout(listen, RETRY_MS);
+  };
 }
-document.addEventListener("visibilitychange", listen);
-listen();
+
+localiseTimes();
+if (about) {
+  document.addEventListener("visibilitychange", listen);
+  listen();
+}

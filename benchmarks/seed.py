@@ -1,0 +1,115 @@
+"""A store full of made-up cases, written in bulk."""
+
+import random
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from cxrelay.bundle import Bundle
+from cxrelay.decision import decide
+from cxrelay.diagnosis import Diagnosis
+from cxrelay.result import Verdict, verdict_headline
+from cxrelay.scoring import Opinion, Scores
+from cxrelay.status import Heartbeat
+from cxrelay.topics import Address, Identity
+from cxrelay_cloud.store import Store, devices, schema
+from cxrelay_cloud.store.cases import State, case_row, diagnosis_row
+
+CHUNK = 5_000
+SPAN = timedelta(weeks=11)
+SHARES = {"normal": 80, "tuberculosis": 8, "pneumonia": 9, "covid": 3}
+
+
+def made_up_diagnosis(
+    bundle: Bundle,
+    key: str,
+    label: str,
+    *,
+    abnormality: float | None = None,
+    under_15: bool = False,
+) -> Diagnosis:
+    manifest = bundle.manifest
+    chances = {each: 0.91 if each == label else 0.03 for each in manifest.labels}
+    opinion = Opinion(chances, abnormality or (0.04 if label == manifest.normal else 0.96))
+    heat_map = [[round((row + column) / 12.5, 3) for column in range(7)] for row in range(7)]
+    scores = Scores(opinion, dict.fromkeys(manifest.members, opinion), 0.5, heat_map)
+    result = decide(scores, manifest.thresholds, manifest, under_15=under_15)
+    more = {"case": key, "payload_bytes": 450, "features_sha256": 2 * key, "bundle": bundle.id}
+    return Diagnosis(result.model_copy(update=more), manifest.labels, scores)
+
+
+def fleet_of(size: int) -> list[Address]:
+    return [
+        Address(f"Clinic {number // 2 + 1}", f"room {number % 2 + 1}") for number in range(size)
+    ]
+
+
+def seed(store: Store, count: int, fleet: list[Address]) -> None:
+    """Over eleven weeks, into a store with no case. Most flagged ones have a verdict."""
+    bundle, rng, now = Bundle(), random.Random(0), datetime.now(UTC)
+    kinds = {label: made_up_diagnosis(bundle, "0" * 32, label) for label in SHARES}
+    texts = {label: diagnosis_row(0, 1, each, now)["diagnosis"] for label, each in kinds.items()}
+    for first in range(0, count, CHUNK):
+        rows: dict[sa.Table, list[dict[str, Any]]] = {
+            table: [] for table in (schema.cases, schema.diagnoses, schema.events, schema.labs)
+        }
+        for number in range(first, min(first + CHUNK, count)):
+            (label,) = rng.choices(list(SHARES), list(SHARES.values()))
+            identity, at = (
+                Identity(rng.choice(fleet), rng.randbytes(16).hex()),
+                now - SPAN * (1 - number / count),
+            )
+            result, whose = kinds[label].result, {"case_id": number + 1}
+            row = case_row(identity, result, at) | {"id": number + 1, "state": State.OPEN}
+            row |= dict.fromkeys(("verdict", "agreed", "waited_s"))
+            if result.flagged and rng.random() < 0.8:
+                waited = round(rng.lognormvariate(9, 1))
+                verdict = _confirming(label, result.headline, at + timedelta(0, waited))
+                row |= {
+                    "state": State.REVIEWED,
+                    "verdict": verdict,
+                    "agreed": 1,
+                    "waited_s": waited,
+                }
+                event = {"at": at, "actor": "Reader", "action": "gave a verdict", "detail": ""}
+                rows[schema.events].append(whose | event | {"site": row["site"]})
+                lab = {"finding": label, "positive": rng.random() < 0.7, "was_flagged": True}
+                rows[schema.labs] += [whose | lab | {"test": "PCR"}] * (rng.random() < 0.3)
+            rows[schema.cases].append(row)
+            text = texts[label].replace("0" * 32, identity.key)
+            rows[schema.diagnoses].append(whose | {"edition": 1, "at": at, "diagnosis": text})
+        with store.writing() as db:
+            for table in filter(rows.get, rows):
+                db.execute(table.insert(), rows[table])
+
+    beat = Heartbeat(
+        time=now,
+        version="0.1.0",
+        bundle=bundle.id,
+        backend="fpga",
+        backlog=0,
+        pictures_waiting=0,
+        refused_in_24_h=0,
+        free_mb=9000,
+        faults=[],
+    )
+    with store.writing() as db:
+        heard = {"state": "online", "heartbeat": beat.model_dump_json()}
+        devices.update(db, fleet, last_contact=now, last_study=now, **heard)
+        if not store.database.is_sqlite:
+            db.execute(sa.select(sa.func.setval("cases_id_seq", count)))
+            db.exec_driver_sql("ANALYZE")  # as autovacuum would have long since
+
+
+def _confirming(label: str, headline: str, at: datetime) -> str:
+    words = verdict_headline("confirmed", label)
+    return Verdict(
+        outcome="confirmed",
+        label=label,
+        headline=words,
+        model_headline=headline,
+        note="",
+        by="Reader",
+        at=at,
+    ).model_dump_json()

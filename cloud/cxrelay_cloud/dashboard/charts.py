@@ -1,0 +1,41 @@
+"""Where a weekly series' marks go. `templates/charts.html` draws them as SVG."""
+
+import math
+from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+
+class Mark(NamedTuple):
+    week: int
+    value: float
+    x: float
+    y: float
+
+
+class Plot(NamedTuple):
+    top: float  # the value at the upper edge
+    step: float  # the width of a week
+    marks: list[Mark]
+    line: str  # an SVG path, broken where a week has no value
+
+
+def plot(values: Sequence[float | None], width: int, height: int, least_top: float) -> Plot:
+    top, step = _round_up(max(least_top, *(value or 0 for value in values))), width / len(values)
+    places = [
+        None
+        if value is None
+        else Mark(week, value, round((week + 0.5) * step, 1), round(height * (1 - value / top), 1))
+        for week, value in enumerate(values)
+    ]
+    runs = ([mark for mark in run if mark] for _, run in groupby(places, bool))
+    line = "".join(
+        "M" + "L".join(f"{mark.x} {mark.y}" for mark in run) + "h0" for run in runs if run
+    )
+    return Plot(top, step, [mark for mark in places if mark], line)
+
+
+def _round_up(value: float) -> float:
+    """To a number whose half is round too."""
+    power = 10.0 ** math.floor(math.log10(value))
+    return next(times * power for times in (1, 2, 4, 6, 8, 10) if times * power >= value - 1e-9)

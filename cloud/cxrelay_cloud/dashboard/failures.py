@@ -1,0 +1,61 @@
+"""What went wrong, as JSON for the API and as a page for people."""
+
+import logging
+from http import HTTPStatus
+from urllib.parse import urlencode
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from cxrelay.errors import InvalidError, StorageError
+from cxrelay_cloud.dashboard.context import redirect, render
+from cxrelay_cloud.store.reviews import ConflictError
+
+log = logging.getLogger(__name__)
+
+
+def explain_failures(app: FastAPI) -> None:
+    @app.exception_handler(HTTPException)
+    def refused(request: Request, error: HTTPException) -> Response:
+        if error.status_code == 401 and not _wants_json(request):
+            path = f"{request.url.path}?{request.url.query}".rstrip("?")
+            return redirect(
+                f"/login?{urlencode({'next': path if request.method == 'GET' else '/'})}"
+            )
+        response = _answer(request, error.status_code, error.detail)
+        response.headers.update(error.headers or {})
+        return response
+
+    @app.exception_handler(RequestValidationError)
+    def malformed(request: Request, error: RequestValidationError) -> Response:
+        faults = (
+            f"{each['loc'][-1]}: {each['msg'].removeprefix('Value error, ')}."
+            for each in error.errors()
+        )
+        return _answer(request, 422, " ".join(faults))
+
+    @app.exception_handler(InvalidError)
+    def invalid(request: Request, error: InvalidError) -> Response:
+        return _answer(request, 422, str(error))
+
+    @app.exception_handler(ConflictError)
+    def conflict(request: Request, error: ConflictError) -> Response:
+        return _answer(request, 409, str(error))
+
+    @app.exception_handler(StorageError)
+    def outage(request: Request, error: StorageError) -> Response:
+        log.error("%s", error)
+        return _answer(request, 503, "The cloud's store is not answering. Try again in a moment.")
+
+
+def _wants_json(request: Request) -> bool:
+    path = request.url.path
+    return path in ("/events", "/healthz") or (path.startswith("/api/") and path != "/api/docs")
+
+
+def _answer(request: Request, status: int, text: str) -> Response:
+    if _wants_json(request):
+        return JSONResponse({"detail": text}, status)
+    return render(request, "message.html", status, title=HTTPStatus(status).phrase, text=text)

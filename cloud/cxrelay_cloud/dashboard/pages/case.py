@@ -1,0 +1,113 @@
+"""A case's page, and its forms."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Form, Response
+
+from cxrelay.decision import MAX_DISAGREEMENT
+from cxrelay.errors import InvalidError
+from cxrelay.result import REVIEW_WORDS, Review
+from cxrelay_cloud.dashboard import api
+from cxrelay_cloud.dashboard.context import redirect
+from cxrelay_cloud.dashboard.visitor import Browsing, Id, Visitor
+from cxrelay_cloud.store import bundles, cases, events, notices, reviews, worklist
+from cxrelay_cloud.store.reviews import Change, ConflictError, Judgement, LabResult, Withdrawal
+from cxrelay_cloud.store.worklist import Filter
+
+router = APIRouter(prefix="/cases/{case_id}")
+
+WHY = {
+    Review.ABNORMAL: "The model sees something wrong, but no finding reaches its threshold.",
+    Review.SUSPECTED_BEFORE: "The clinic may have seen an earlier result that flagged a finding.",
+    Review.CHILD: "The model is not to be trusted on a child's chest.",
+    Review.UNFAMILIAR: "Its scores may mean little on such a film.",
+    Review.DISAGREEMENT: f"Two members differ by over {MAX_DISAGREEMENT * 100:.0f} points.",
+}
+
+
+@router.get("")
+def case_page(visitor: Browsing, case_id: Id) -> Response:
+    return _page(visitor, case_id)
+
+
+@router.get("/next")
+def next_case(visitor: Browsing, case_id: Id) -> Response:
+    """The one after this in the queue, or at its end the first that is still open."""
+    for after in (case_id, None):
+        found = worklist.page(visitor.store, visitor.user.sites, Filter(state="open"), 1, after)
+        if found and found[0].id != case_id and found[0].rank is not cases.Rank.CLEAR:
+            return redirect(f"/cases/{found[0].id}")
+    return redirect("/")
+
+
+@router.post("/verdict")
+def give_verdict(visitor: Browsing, case_id: Id, change: Annotated[Judgement, Form()]) -> Response:
+    return _submit(api.give_verdict, visitor, case_id, change)
+
+
+@router.post("/lab")
+def add_lab_result(
+    visitor: Browsing, case_id: Id, change: Annotated[LabResult, Form()]
+) -> Response:
+    return _submit(api.add_lab_result, visitor, case_id, change)
+
+
+@router.post("/withdrawal")
+def withdraw(visitor: Browsing, case_id: Id, change: Annotated[Withdrawal, Form()]) -> Response:
+    return _submit(api.withdraw_case, visitor, case_id, change)
+
+
+@router.post("/picture-request")
+def ask_for_picture(visitor: Browsing, case_id: Id) -> Response:
+    api.ask_for_picture(visitor, case_id)
+    return redirect(f"/cases/{case_id}")
+
+
+@router.post("/erasure")
+def erase(visitor: Browsing, case_id: Id) -> Response:
+    api.erase_case(visitor, case_id)
+    return visitor.page(
+        "message.html",
+        title="Case erased",
+        text="The cloud keeps only its key, so that it cannot come back.",
+    )
+
+
+def _submit(act: Callable[..., object], visitor: Visitor, case_id: int, change: Change) -> Response:
+    """If it is turned down, the page comes back as the case now is, with what was typed."""
+    try:
+        act(visitor, case_id, change)
+    except (InvalidError, ConflictError) as error:
+        status = 409 if isinstance(error, ConflictError) else 422
+        return _page(
+            visitor, case_id, status, error=str(error), typed={type(change).__name__: change}
+        )
+    return redirect(f"/cases/{case_id}")
+
+
+def _page(visitor: Visitor, case_id: int, status: int = 200, **more: Any) -> Response:
+    store, details = visitor.store, visitor.look_at(case_id)
+    case, manifest = details.case, reviews.manifest_of(store, details)
+    history = [
+        (at, "The model", "diagnosed", f"{each.result.headline}\nBundle {each.result.bundle}")
+        for at, each in cases.all_diagnoses(store, case)
+    ] + [(row.at, row.actor, row.action, row.detail) for row in events.history(store, case)]
+    return visitor.page(
+        "case.html",
+        status,
+        case=case,
+        result=details.diagnosis.result,
+        scores=details.diagnosis.scores,
+        labs=details.labs,
+        manifest=manifest,
+        findings=bundles.findings(manifest),
+        choices=reviews.choices(manifest),
+        agreeing=reviews.agreeing(details, manifest),
+        reasons=[
+            (REVIEW_WORDS[each], WHY[each]) for each in details.diagnosis.result.review_reasons
+        ],
+        history=sorted(history, key=lambda entry: entry[0], reverse=True),
+        is_undelivered=notices.pending(store, case) is not None,
+        **{"typed": {}} | more,
+    )

@@ -1,0 +1,99 @@
+"""The worklist, the fleet and the programme, and the stream that keeps them live."""
+
+from collections import Counter
+from itertools import takewhile
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
+
+from cxrelay_cloud.dashboard.api import Listing, Weeks
+from cxrelay_cloud.dashboard.context import context_of
+from cxrelay_cloud.dashboard.visitor import Browsing, session_user
+from cxrelay_cloud.store import bundles, devices, programme, worklist
+from cxrelay_cloud.store.programme import Tally
+from cxrelay_cloud.store.text import Line
+
+router = APIRouter()
+
+ROWS = 50
+Page = Annotated[int, Query(ge=1, le=10**6)]
+
+
+@router.get("/")
+def worklist_page(visitor: Browsing, wanted: Annotated[Listing, Query()]) -> Response:
+    store, sites = visitor.store, visitor.user.sites
+    if wanted.code:  # whoever has a code wants that case, whatever else is chosen
+        wanted = Listing(code=wanted.code, after=wanted.after)
+    elif not visitor.request.query_params.get("state"):
+        wanted = wanted.model_copy(update={"state": "open"})
+    found = visitor.list_cases(wanted, wanted.limit + 1, wanted.after)
+    return visitor.page(
+        "worklist.html",
+        cases=found[: wanted.limit],
+        has_more=len(found) > wanted.limit,
+        wanted=wanted,
+        waiting=worklist.waiting(store, sites),
+        most_counted=worklist.MOST_COUNTED,
+        sites=devices.site_names(store, sites),
+        findings=bundles.findings(*bundles.manifests(store).values()),
+    )
+
+
+@router.get("/fleet")
+def fleet_page(visitor: Browsing, page: Page = 1) -> Response:
+    fleet = devices.fleet(visitor.store, visitor.user.sites)
+    return visitor.page(
+        "fleet.html",
+        devices=fleet[(page - 1) * ROWS : page * ROWS],
+        counts=Counter(device.condition for device in fleet),
+        page=page,
+        has_more=len(fleet) > page * ROWS,
+    )
+
+
+@router.get("/programme")
+def programme_page(
+    visitor: Browsing, site: Line = "", weeks: Weeks = 12, page: Page = 1
+) -> Response:
+    store, sites = visitor.store, devices.site_names(visitor.store, visitor.user.sites)
+    found = programme.programme(
+        store, frozenset({site} & {*sites}) if site else visitor.user.sites, weeks
+    )
+    quiet = {name: _quiet_weeks(tallies) for name, tallies in found.by_site.items()}
+    order = sorted(quiet, key=lambda name: -quiet[name])
+    weekly = [Tally.total(week) for week in zip(*found.by_site.values(), strict=True)]
+    return visitor.page(
+        "programme.html",
+        mondays=found.mondays,
+        weekly=weekly,
+        total=Tally.total(weekly),
+        rows=[
+            (name, found.by_site[name], Tally.total(found.by_site[name]), quiet[name])
+            for name in order[(page - 1) * ROWS : page * ROWS]
+        ],
+        labs=found.labs,
+        findings=bundles.findings(*bundles.manifests(store).values()),
+        site=site,
+        sites=sites,
+        weeks=weeks,
+        page=page,
+        has_more=len(order) > page * ROWS,
+    )
+
+
+@router.get("/events")
+def events(visitor: Browsing, about: Literal["cases", "fleet"] = "cases") -> Response:
+    request, user = visitor.request, visitor.user
+    changes = context_of(request).live.stream(
+        about, user.sites, lambda: session_user(request) == user
+    )
+    # nginx would otherwise hold the events back.
+    return StreamingResponse(
+        changes, headers={"X-Accel-Buffering": "no"}, media_type="text/event-stream"
+    )
+
+
+def _quiet_weeks(tallies: list[Tally]) -> int:
+    """Whole weeks with no film, up to now. This week has only begun, so it adds none."""
+    return max(0, len(list(takewhile(lambda tally: not tally.cases, reversed(tallies)))) - 1)

@@ -1,0 +1,87 @@
+"""Certificates from AWS IoT Core, under the two policies of `deploy/aws.yaml`.
+
+Each name is a thing, by which its certificates are found again. Private keys never leave here.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import boto3
+from botocore.exceptions import BotoCoreError, ClientError
+from cryptography import x509
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from cxrelay.errors import CxrelayError
+from cxrelay_cloud.enrolment.keys import CLOUD, Credentials, as_pem, new_key, subject
+
+POLICY_SPECIALS = "*?$"
+
+
+class IotCore:
+    def __init__(self) -> None:
+        with _calling():
+            self._iot = boto3.Session().client("iot")
+
+    def issue(self, name: str) -> Credentials:
+        if set(name) & set(POLICY_SPECIALS):
+            raise CxrelayError(
+                f"On AWS a name holds none of {POLICY_SPECIALS}, as policies read them."
+            )
+        key, policy = new_key(), "cxrelay-cloud" if name == CLOUD else "cxrelay-device"
+        request = (
+            x509.CertificateSigningRequestBuilder().subject_name(subject(name)).sign(key, SHA256())
+        )
+        with _calling():
+            try:
+                self._iot.get_policy(policyName=policy)
+            except self._iot.exceptions.ResourceNotFoundException:
+                raise CxrelayError(
+                    f"This account and region have no IoT policy {policy}. Deploy deploy/aws.yaml."
+                ) from None
+            host = self._iot.describe_endpoint(endpointType="iot:Data-ATS")["endpointAddress"]
+            self._iot.create_thing(thingName=_thing(name))
+            made = self._iot.create_certificate_from_csr(
+                certificateSigningRequest=request.public_bytes(Encoding.PEM).decode(),
+                setAsActive=False,
+            )
+            self._iot.attach_thing_principal(
+                thingName=_thing(name), principal=made["certificateArn"]
+            )
+            self._iot.attach_policy(policyName=policy, target=made["certificateArn"])
+            # Last, so that a failure leaves nothing that can connect.
+            self._iot.update_certificate(certificateId=made["certificateId"], newStatus="ACTIVE")
+        return Credentials(host, made["certificatePem"].encode(), as_pem(key), None)
+
+    def certificates_of(self, name: str) -> list[str]:
+        """The ids of those that are active."""
+        with _calling():
+            try:
+                pages = self._iot.get_paginator("list_thing_principals").paginate(
+                    thingName=_thing(name)
+                )
+                ids = [arn.rpartition("/")[2] for page in pages for arn in page["principals"]]
+            except self._iot.exceptions.ResourceNotFoundException:
+                return []
+            described = (self._iot.describe_certificate(certificateId=each) for each in ids)
+            states = (each["certificateDescription"]["status"] for each in described)
+            return [each for each, state in zip(ids, states, strict=True) if state == "ACTIVE"]
+
+    def revoke(self, ids: list[str]) -> None:
+        with _calling():
+            for each in ids:
+                self._iot.update_certificate(certificateId=each, newStatus="REVOKED")
+
+
+def _thing(name: str) -> str:
+    """A thing's name may hold only letters, digits and `:_-`."""
+    return f"cxrelay-{hashlib.sha256(name.encode()).hexdigest()[:24]}"
+
+
+@contextmanager
+def _calling() -> Iterator[None]:
+    try:
+        yield
+    except (BotoCoreError, ClientError) as error:
+        raise CxrelayError(f"AWS IoT Core cannot be used: {str(error).rstrip('.')}.") from error

@@ -1,0 +1,129 @@
+"""`cxrelay authority`, `enrol` and `revoke`"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import tomli_w
+from filelock import FileLock
+
+from cxrelay.errors import CxrelayError
+from cxrelay.files import make_folder, write_durably
+from cxrelay.settings import LOOPBACK_HOSTS, Settings, check_host
+from cxrelay.topics import Address, check_name
+from cxrelay_cloud.enrolment.authority import Authority
+from cxrelay_cloud.enrolment.keys import CLOUD, Credentials, subject
+from cxrelay_cloud.options import store_options
+from cxrelay_cloud.store import devices, open_store
+
+if TYPE_CHECKING:
+    from cxrelay_cloud.enrolment.aws import IotCore
+
+aws_option = click.option("--aws", is_flag=True, help="Act on AWS IoT Core, and not for Mosquitto.")
+
+
+@click.command()
+@click.argument("hosts", nargs=-1, type=check_host)
+@aws_option
+@store_options
+def authority(settings: Settings, hosts: tuple[str, ...], aws: bool) -> None:
+    """Make the certificates of the broker and of the cloud's services, or renew them.
+
+    HOSTS are the broker's names or addresses. Devices are sent to the first.
+    """
+    if bool(hosts) == aws:
+        raise click.UsageError("Give either the broker's host names or --aws.")
+    with _issuer(settings, aws) as issuer:
+        _certify_cloud(issuer, list(hosts), settings)
+
+
+@click.command()
+@click.argument("site", type=check_name)
+@click.argument("device", type=check_name)
+@click.option(
+    "--out", type=click.Path(file_okay=False, path_type=Path), help="[default: SITE-DEVICE]"
+)
+@click.option("--replace", is_flag=True, help="Revoke the certificate that the device has.")
+@aws_option
+@store_options
+def enrol(
+    settings: Settings, site: str, device: str, out: Path | None, replace: bool, aws: bool
+) -> None:
+    """Write a folder with DEVICE's certificate and settings, to copy to it."""
+    subject(name := str(address := Address(site, device)))
+    out = out or Path(re.sub(r"\W+", "-", f"{site}-{device}").strip("-").lower() or "device")
+    with open_store(settings) as store, _issuer(settings, aws) as issuer:
+        if isinstance(issuer, Authority) and not issuer.exists:
+            _certify_cloud(issuer, [settings.broker.host], settings)
+        if (earlier := issuer.certificates_of(name)) and not replace:
+            raise CxrelayError(
+                f"{device} at {site} is enrolled. To renew its certificate, add --replace."
+            )
+        if out.exists() and any(out.iterdir()):
+            raise CxrelayError(f"{out} is not empty. Name another folder with --out.")
+        make_folder(out, private=True)
+        _write_client(out, "device", issuer.issue(name), settings, site=site, device=device)
+        if earlier:
+            issuer.revoke(earlier)
+        devices.set_revoked(store, address, False)
+    click.echo(
+        f"Wrote {out}. Copy it to the device, and run there: cxrelay edge --config device.toml"
+    )
+
+
+@click.command()
+@click.argument("site", type=check_name)
+@click.argument("device", type=check_name)
+@aws_option
+@store_options
+def revoke(settings: Settings, site: str, device: str, aws: bool) -> None:
+    """End DEVICE's access. Its stored cases stay."""
+    address = Address(site, device)
+    with open_store(settings) as store, _issuer(settings, aws) as issuer:
+        if not (certificates := issuer.certificates_of(str(address))):
+            raise CxrelayError(f"{device} at {site} has no certificate in force. Check the names.")
+        devices.set_revoked(store, address, True)
+        issuer.revoke(certificates)
+    click.echo(f"Revoked {device} at {site}.")
+
+
+def _folder(settings: Settings) -> Path:
+    return settings.authority or settings.state / ".authority"
+
+
+@contextmanager
+def _issuer(settings: Settings, aws: bool) -> Iterator["Authority | IotCore"]:
+    make_folder(folder := _folder(settings), private=True)
+    try:
+        with FileLock(folder / "lock"):
+            if aws:
+                from cxrelay_cloud.enrolment.aws import IotCore  # boto3 is slow to import
+
+                yield IotCore()
+            else:
+                yield Authority(folder)
+    except OSError as error:
+        raise CxrelayError(f"{error.filename} cannot be used: {error.strerror}.") from error
+
+
+def _certify_cloud(issuer: "Authority | IotCore", hosts: list[str], settings: Settings) -> None:
+    folder = _folder(settings)
+    if isinstance(issuer, Authority):
+        issuer.certify_broker(list(dict.fromkeys([*hosts, *LOOPBACK_HOSTS])))
+        click.echo(f"The broker's certificate, for {', '.join(hosts)}, is in {folder / 'broker'}.")
+    _write_client(folder / CLOUD, CLOUD, issuer.issue(CLOUD), settings)
+    click.echo(f"That of the workers and the dashboard is in {folder / CLOUD}.")
+
+
+def _write_client(
+    folder: Path, name: str, given: Credentials, settings: Settings, **more: str
+) -> None:
+    broker: dict[str, Any] = {"host": given.host, "certificate": f"{name}.pem"}
+    if given.authority:
+        write_durably(folder / "ca.pem", given.authority)
+        broker |= {"port": settings.broker.port or 8883, "ca_file": "ca.pem"}
+    write_durably(folder / f"{name}.pem", given.certificate, given.key, private=True)
+    write_durably(folder / f"{name}.toml", tomli_w.dumps({**more, "broker": broker}).encode())

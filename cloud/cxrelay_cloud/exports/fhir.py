@@ -1,0 +1,120 @@
+"""One FHIR R4 Bundle: for each case a DiagnosticReport, and the Observations that it rests on.
+
+The cloud knows no patient, so there is no subject. A clinic joins them by the case's key.
+"""
+
+import json
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+from cxrelay.result import Verdict
+from cxrelay_cloud.store import Store, bundles
+from cxrelay_cloud.store.cases import Details
+
+Resource = dict[str, Any]
+
+OURS = "urn:cxrelay"
+HL7 = "http://terminology.hl7.org/CodeSystem"
+CHEST_XRAY = {"coding": [{"system": "http://loinc.org", "code": "30745-4"}], "text": "Chest X-ray"}
+RADIOLOGY = {"coding": [{"system": f"{HL7}/v2-0074", "code": "RAD"}]}
+IMAGING = {"coding": [{"system": f"{HL7}/observation-category", "code": "imaging"}]}
+PERCENT = {"unit": "%", "system": "http://unitsofmeasure.org", "code": "%"}
+
+
+def write(store: Store, pages: Iterator[list[Details]]) -> Iterator[bytes]:
+    described: set[str] = set()
+    yield b'{"resourceType": "Bundle", "type": "collection"'
+    for page in filter(None, pages):
+        opening, resources = ",\n" if described else ', "entry": [\n', []
+        manifests = bundles.manifests(store)
+        for each in page:
+            if (bundle := str(each.diagnosis.result.bundle)) not in described:
+                described.add(bundle)
+                resources.append(_algorithm(bundle))
+            resources += _report(each, bundles.findings(manifests[bundle]))
+        entries = ({"fullUrl": f"urn:uuid:{each['id']}", "resource": each} for each in resources)
+        yield (opening + ",\n".join(map(json.dumps, entries))).encode()
+    yield b"\n]}\n" if described else b"}\n"  # FHIR allows no empty array
+
+
+def _report(details: Details, findings: dict[str, str]) -> list[Resource]:
+    case, result, verdict = details.case, details.diagnosis.result, details.case.verdict
+    assert result.probabilities
+    name, status = f"{case.address}/{case.key}", _status(verdict)
+    when = {"effectiveDateTime": case.received_at.isoformat(timespec="seconds")}
+
+    def observation(code: str, text: str, more: Resource) -> Resource:
+        shared = {"status": status, "category": [IMAGING], "code": _concept("score", code, text)}
+        return _resource("Observation", f"{name}/{code}") | shared | when | more
+
+    def score(code: str, text: str, chance: float | None, more: Resource) -> Resource:
+        value = {"value": round(100 * (chance or 0), 4)} | PERCENT
+        device = _reference(_algorithm(str(result.bundle)))
+        return observation(code, text, {"valueQuantity": value, "device": device} | more)
+
+    observations = [score("abnormality", "Model's score: any abnormality", result.abnormality, {})]
+    for label, words in findings.items():
+        flag = {
+            "system": f"{HL7}/v3-ObservationInterpretation",
+            "code": "POS" if label in result.flagged else "NEG",
+        }
+        more = {"interpretation": [{"coding": [flag]}]}
+        observations.append(
+            score(f"finding/{label}", f"Model's score: {words}", result.probabilities[label], more)
+        )
+    report = (
+        _resource("DiagnosticReport", name)
+        | when
+        | {
+            "identifier": [{"system": f"{OURS}:case", "value": case.key}],
+            "status": status,
+            "category": [RADIOLOGY],
+            "code": CHEST_XRAY,
+            "issued": (verdict.at if verdict else case.received_at).isoformat(timespec="seconds"),
+            "performer": [{"type": "Organization", "display": case.address.site}],
+            "result": list(map(_reference, observations)),
+            "conclusion": f"{verdict.headline}\n{verdict.note}".strip()
+            if verdict
+            else case.headline,
+        }
+    )
+    if verdict:
+        report["resultsInterpreter"] = [{"type": "Practitioner", "display": verdict.by}]
+    if verdict and verdict.label:
+        report["conclusionCode"] = [_concept("label", verdict.label, verdict.headline)]
+    return [report, *observations]
+
+
+def _status(verdict: Verdict | None) -> str:
+    if not verdict:
+        return "preliminary"
+    if verdict.outcome == "withdrawn":
+        return "entered-in-error"
+    return "amended" if verdict.amends else "final"
+
+
+def _algorithm(bundle: str) -> Resource:
+    return _resource("Device", bundle) | {
+        "deviceName": [{"name": "cxrelay", "type": "model-name"}],
+        "version": [{"value": bundle}],
+    }
+
+
+def _resource(kind: str, name: str) -> Resource:
+    """With the same id in every export, so that a later one replaces it."""
+    return {
+        "resourceType": kind,
+        "id": str(uuid.uuid5(uuid.NAMESPACE_URL, f"{OURS}:{kind}/{name}")),
+    }
+
+
+def _reference(resource: Resource) -> Resource:
+    return {"reference": f"urn:uuid:{resource['id']}"}
+
+
+def _concept(system: str, code: str, text: str) -> Resource:
+    return {
+        "coding": [{"system": f"{OURS}:{system}", "code": " ".join(code.split())}],
+        "text": text,
+    }

@@ -1,0 +1,72 @@
+"""All that the cloud keeps: a database, and beside it a folder or bucket of larger things.
+
+The other modules here are functions over a `Store`. Each write is durable when it returns.
+"""
+
+import hmac
+import logging
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import sqlalchemy as sa
+
+from cxrelay.errors import CxrelayError, StorageError
+from cxrelay.settings import Settings
+from cxrelay_cloud.store.blobs import Blobs, open_blobs
+from cxrelay_cloud.store.database import Database, insert_new
+from cxrelay_cloud.store.schema import facts
+
+log = logging.getLogger(__name__)
+
+OWNER = "owner"  # the blob that says whose the others are
+RETRY_S = 1.0
+
+
+class Store:
+    def __init__(self, database: Database, blobs: Blobs) -> None:
+        self.database, self.blobs = database, blobs
+        self.reading, self.writing = database.reading, database.writing
+        database.migrate()
+        with self.writing() as db:
+            row = {"name": "secret", "value": secrets.token_hex(32)}
+            db.execute(insert_new(db, facts), row)
+            self._secret: str = db.scalars(sa.select(facts.c.value).filter_by(name="secret")).one()
+        with self.writing() as db:
+            claim = insert_new(db, facts).values(name="has_blobs", value="")
+            if db.scalar(claim.returning(facts.c.name)) and blobs.get(OWNER) is None:
+                blobs.put(OWNER, self.secret(OWNER).encode())
+            # Or workers with one database and a folder each would scatter the features.
+            if blobs.get(OWNER) != self.secret(OWNER).encode():
+                raise CxrelayError(
+                    f"{blobs} does not hold the files of {database}. Give every service the "
+                    "same `database` and `s3`, or on one machine the same `state`. A new "
+                    "database needs a new bucket or folder."
+                )
+
+    def secret(self, purpose: str) -> str:
+        """The same for every service on this database, and known to no one else."""
+        return hmac.digest(self._secret.encode(), purpose.encode(), "sha256").hex()
+
+    def check_blobs(self) -> None:
+        if self.blobs.get(OWNER) is None:
+            raise StorageError(f"{self.blobs} has lost its files.")
+
+
+@contextmanager
+def open_store(settings: Settings, *, patiently: bool = False) -> Iterator[Store]:
+    """A service waits `patiently` for a database or bucket that is down. A command says so."""
+    with closing(Database(settings)) as database, closing(open_blobs(settings)) as blobs:
+        said = None
+        while True:
+            try:
+                store = Store(database, blobs)
+                break
+            except StorageError as error:
+                if not patiently:
+                    raise
+                if said != (said := str(error)):
+                    log.error("%s Still trying.", error)
+                time.sleep(RETRY_S)
+        yield store

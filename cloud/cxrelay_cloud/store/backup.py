@@ -1,0 +1,122 @@
+"""The whole store as one file of gzipped JSON lines, which any pairing of stores can take back.
+
+A heading, then chunks of rows, then blobs. It is written and read in a stream.
+"""
+
+import base64
+import gzip
+import json
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from datetime import datetime
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import sqlalchemy as sa
+
+from cxrelay.errors import CxrelayError
+from cxrelay.files import writing_durably
+from cxrelay.settings import Settings
+from cxrelay_cloud.store import OWNER, Store
+from cxrelay_cloud.store.blobs import open_blobs
+from cxrelay_cloud.store.database import Database, migrate, revision_of
+
+FORMAT = 1
+CHUNK = 64
+READERS: dict[type, Callable[[str], Any]] = {
+    datetime: datetime.fromisoformat,
+    bytes: base64.b64decode,
+}
+
+Progress = Callable[[int], None]  # told of each few rows and files
+Line = dict[str, Any]
+
+
+def write_backup(store: Store, path: Path, advance: Progress) -> None:
+    """It may run beside the workers."""
+    with writing_durably(path, private=True) as file, gzip.open(file, "wt", 3, "utf-8") as lines:
+        for line in _lines(store):
+            print(json.dumps(line, default=_as_text), file=lines)
+            advance(len(line.get("rows") or line.get("blobs") or ()))
+
+
+def restore_backup(settings: Settings, path: Path, advance: Progress) -> None:
+    """Into an empty database, which stays empty if this fails."""
+    for _ in _read(path):  # damage shows only at the end, and blobs cannot be rolled back
+        pass
+    heading = next(lines := _read(path))
+    with (
+        closing(Database(settings)) as database,
+        closing(open_blobs(settings)) as blobs,
+        database.writing() as db,
+    ):
+        if _tables(db):
+            raise CxrelayError(
+                f"There are tables in {database}. Restore into a new one, before any service "
+                "has started on it."
+            )
+        if blobs.get(OWNER) not in (None, heading[OWNER].encode()):
+            raise CxrelayError(f"{blobs} holds another cloud's files. Restore into a new one.")
+        # As the tables were then. Opening the store afterwards brings them up to date.
+        migrate(db, heading["revision"])
+        tables = _tables(db)
+        for line in lines:
+            if "rows" in line:
+                db.execute((table := tables[line["table"]]).insert(), _typed(table, line["rows"]))
+            else:
+                contents = {key: base64.b64decode(text) for key, text in line["blobs"].items()}
+                blobs.put_all(contents)
+            advance(len(line.get("rows") or line["blobs"]))
+        if not database.is_sqlite:
+            for table in (table for table in tables.values() if "id" in table.c):
+                counter = sa.func.pg_get_serial_sequence(table.name, "id")
+                db.execute(sa.select(sa.func.setval(counter, sa.func.max(table.c.id))))
+
+
+def _lines(store: Store) -> Iterator[Line]:
+    with store.database.snapshot() as db:
+        yield {"cxrelay_backup": FORMAT, "revision": revision_of(db), OWNER: store.secret(OWNER)}
+        for name, table in _tables(db).items():
+            for rows in db.execute(table.select().execution_options(yield_per=CHUNK)).partitions():
+                yield {"table": name, "rows": [row._asdict() for row in rows]}
+    # After the rows: a blob is always stored before the row that needs it.
+    keys = iter(store.blobs)
+    while chunk := list(islice(keys, CHUNK)):
+        pairs = zip(chunk, store.blobs.get_all(chunk), strict=True)
+        yield {"blobs": {key: content for key, content in pairs if content is not None}}
+
+
+def _read(path: Path) -> Iterator[Line]:
+    try:
+        with gzip.open(path, "rt", encoding="utf-8") as lines:
+            heading = json.loads(lines.readline(1000))
+            if heading["cxrelay_backup"] > FORMAT:
+                raise CxrelayError(f"{path} was written by a newer cxrelay.")
+            yield heading
+            for line in map(json.loads, lines):
+                keys = map(PurePosixPath, line.get("blobs", ()))
+                if any(key.is_absolute() or ".." in key.parts for key in keys):
+                    raise ValueError("it names a file outside the store")
+                yield line
+    except (OSError, EOFError, zlib.error, ValueError, KeyError, TypeError) as error:
+        raise CxrelayError(f"{path} is not a whole cxrelay backup: {error}.") from error
+
+
+def _tables(db: sa.Connection) -> dict[str, sa.Table]:
+    """Ours as the database has them, each after those that it refers to."""
+    (found := sa.MetaData()).reflect(db)
+    return {table.name: table for table in found.sorted_tables if table.name != "alembic_version"}
+
+
+def _as_text(value: datetime | bytes) -> str:
+    return value.isoformat() if isinstance(value, datetime) else base64.b64encode(value).decode()
+
+
+def _typed(table: sa.Table, rows: list[Line]) -> list[Line]:
+    for column in table.c:
+        if read := READERS.get(column.type.python_type):
+            for row in rows:
+                row[column.name] = None if row[column.name] is None else read(row[column.name])
+    return rows

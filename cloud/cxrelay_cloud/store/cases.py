@@ -1,0 +1,234 @@
+"""Storing cases and their diagnoses, and reading them back."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from enum import IntEnum, StrEnum
+from typing import Any, NamedTuple, Self
+
+import sqlalchemy as sa
+from pydantic import TypeAdapter
+
+from cxrelay.diagnosis import Diagnosis
+from cxrelay.result import Result, Review, Verdict
+from cxrelay.topics import Address, Identity
+from cxrelay_cloud.store import Store, devices, held
+from cxrelay_cloud.store.blobs import case_blob
+from cxrelay_cloud.store.database import insert_new
+from cxrelay_cloud.store.schema import cases, diagnoses, labs
+
+_DIAGNOSIS = TypeAdapter(Diagnosis)
+
+
+class State(StrEnum):
+    OPEN = "open"
+    REVIEWED = "reviewed"
+    WITHDRAWN = "withdrawn"
+    ERASED = "erased"
+
+
+class Rank(IntEnum):
+    """The most urgent first."""
+
+    SUSPECTED = 0
+    ABNORMAL = 1  # or suspected by an earlier result
+    DOUBTFUL = 2  # sent to review for another reason
+    CLEAR = 3
+
+    @classmethod
+    def of(cls, result: Result) -> "Rank":
+        if result.flagged:
+            return cls.SUSPECTED
+        if {Review.ABNORMAL, Review.SUSPECTED_BEFORE} & set(result.review_reasons):
+            return cls.ABNORMAL
+        return cls.DOUBTFUL if result.needs_review else cls.CLEAR
+
+
+@dataclass(frozen=True)
+class Case:
+    """What a list shows."""
+
+    id: int
+    address: Address
+    key: str
+    received_at: datetime
+    state: State
+    revision: int
+    edition: int
+    rank: Rank
+    headline: str  # the model's
+    abnormality: float
+    picture: str | None
+    wants_picture: bool
+    verdict: Verdict | None
+
+    @classmethod
+    def of(cls, row: sa.Row[Any]) -> Self:
+        return cls(
+            id=row.id,
+            address=Address(row.site, row.device),
+            key=row.key,
+            received_at=row.received_at,
+            state=State(row.state),
+            revision=row.revision,
+            edition=row.edition,
+            rank=Rank(row.rank),
+            headline=row.headline,
+            abnormality=row.abnormality,
+            picture=row.picture,
+            wants_picture=row.wants_picture,
+            verdict=Verdict.model_validate_json(row.verdict) if row.verdict else None,
+        )
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.address, self.key)
+
+
+@dataclass(frozen=True)
+class Lab:
+    finding: str
+    positive: bool
+    test: str
+
+
+class Record(Result):
+    """A result as the cloud gives it out: with where and when it arose, and what came after."""
+
+    id: int
+    site: str
+    device: str
+    received_at: datetime
+    state: State
+    revision: int
+    picture: str | None
+    labs: list[Lab]
+
+
+@dataclass(frozen=True)
+class Details:
+    case: Case
+    diagnosis: Diagnosis  # the latest
+    labs: list[Lab]
+
+    @property
+    def record(self) -> Record:
+        case = self.case
+        return Record(
+            **dict(self.diagnosis.result.with_verdict(case.verdict)),
+            id=case.id,
+            site=case.address.site,
+            device=case.address.device,
+            received_at=case.received_at.replace(microsecond=0),
+            state=case.state,
+            revision=case.revision,
+            picture=case.picture,
+            labs=self.labs,
+        )
+
+
+class NewCase(NamedTuple):
+    identity: Identity
+    message: bytes
+    diagnosis: Diagnosis
+
+
+def add(store: Store, new: Sequence[NewCase]) -> set[Identity]:
+    """Gives those that were added. For the rest, another worker was first."""
+    if not new:
+        return set()
+    # The features first, so that no stored case lacks them.
+    store.blobs.put_all({case_blob("features", *each.identity): each.message for each in new})
+    now, by_identity = datetime.now(UTC), {each.identity: each.diagnosis for each in new}
+    # In one order, so that two workers never wait for each other's rows.
+    rows = [
+        case_row(identity, by_identity[identity].result, now) for identity in sorted(by_identity)
+    ]
+    with store.writing() as db:
+        adding = insert_new(db, cases)
+        found = db.execute(adding.returning(*cases.c["id", "site", "device", "key"]), rows)
+        added = {Identity(Address(site, device), key): id_ for id_, site, device, key in found}
+        if added:
+            rows = [diagnosis_row(id_, 1, by_identity[each], now) for each, id_ in added.items()]
+            db.execute(diagnoses.insert(), rows)
+            devices.update(db, {each.address for each in added}, last_study=now, last_contact=now)
+            held.release(db, added)  # it may have come before, under another stem
+    return set(added)
+
+
+def revise(store: Store, changes: Mapping[Case, Diagnosis]) -> list[Case]:
+    """Earlier diagnoses are kept. Gives the cases that nobody else had revised or erased first."""
+    if not changes:
+        return []
+    revised, now = [], datetime.now(UTC)
+    with store.writing() as db:
+        for case, diagnosis in sorted(changes.items(), key=lambda change: change[0].id):
+            edition = case.edition + 1
+            updating = (
+                cases.update()
+                .filter_by(id=case.id, edition=case.edition)
+                .where(cases.c.state != State.ERASED)
+                .values(edition=edition, revision=cases.c.revision + 1)
+            )
+            if db.execute(updating, _summary(diagnosis.result)).rowcount:
+                db.execute(diagnoses.insert(), diagnosis_row(case.id, edition, diagnosis, now))
+                revised.append(case)
+    return revised
+
+
+def find(store: Store, identities: Sequence[Identity]) -> dict[Identity, Case]:
+    """Erased ones too."""
+    query = cases.select().where(cases.c.key.in_([each.key for each in identities]))
+    query = query.where(cases.c.site.in_({each.address.site for each in identities}))
+    with store.reading() as db:
+        found = {case.identity: case for case in map(Case.of, db.execute(query))}
+    return {identity: found[identity] for identity in identities if identity in found}
+
+
+def details(store: Store, listed: Sequence[Case]) -> list[Details]:
+    """In the same order, less any that are erased."""
+    if not listed:
+        return []
+    ids, results = [case.id for case in listed], defaultdict(list)
+    with store.reading() as db:
+        rows = db.execute(diagnoses.select().where(diagnoses.c.case_id.in_(ids)))
+        texts = {(row.case_id, row.edition): row.diagnosis for row in rows}
+        for row in db.execute(labs.select().where(labs.c.case_id.in_(ids)).order_by("finding")):
+            results[row.case_id].append(Lab(row.finding, row.positive, row.test))
+    return [
+        Details(case, _DIAGNOSIS.validate_json(text), results[case.id])
+        for case in listed
+        if (text := texts.get((case.id, case.edition)))
+    ]
+
+
+def all_diagnoses(store: Store, case: Case) -> list[tuple[datetime, Diagnosis]]:
+    query = diagnoses.select().filter_by(case_id=case.id).order_by("edition")
+    with store.reading() as db:
+        return [(row.at, _DIAGNOSIS.validate_json(row.diagnosis)) for row in db.execute(query)]
+
+
+def week_of(day: date) -> int:
+    """Weeks begin on Monday, as day 1 did."""
+    return (day.toordinal() - 1) // 7
+
+
+def case_row(identity: Identity, result: Result, at: datetime) -> dict[str, Any]:
+    where = {"key": identity.key, "site": identity.address.site, "device": identity.address.device}
+    return where | {"received_at": at, "week": week_of(at)} | _summary(result)
+
+
+def diagnosis_row(case_id: int, edition: int, diagnosis: Diagnosis, at: datetime) -> dict[str, Any]:
+    text = _DIAGNOSIS.dump_json(diagnosis).decode()
+    return {"case_id": case_id, "edition": edition, "at": at, "diagnosis": text}
+
+
+def _summary(result: Result) -> dict[str, Any]:
+    return {
+        "rank": Rank.of(result).value,
+        "flagged": "".join(f"\n{label}\n" for label in result.flagged),
+        "headline": result.headline,
+        "abnormality": result.abnormality,
+        "bundle": result.bundle,
+    }

@@ -1,0 +1,127 @@
+"""The fleet: each device that was enrolled or has been heard from."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from typing import Any
+
+import sqlalchemy as sa
+
+from cxrelay.status import Heartbeat, Status
+from cxrelay.topics import Address
+from cxrelay_cloud.store import Store
+from cxrelay_cloud.store.database import upsert
+from cxrelay_cloud.store.schema import devices, held
+from cxrelay_cloud.store.sites import Sites, within
+
+SILENT_AFTER = timedelta(minutes=3)  # three heartbeats
+
+
+class Condition(StrEnum):
+    """In the order in which they need someone's attention."""
+
+    SILENT = "silent"
+    STOPPED = "stopped"
+    NEVER_SEEN = "never seen"
+    AT_FAULT = "at fault"
+    ONLINE = "online"
+    REVOKED = "revoked"
+
+
+@dataclass(frozen=True)
+class Device:
+    site: str
+    device: str
+    condition: Condition
+    last_contact: datetime | None
+    last_study: datetime | None
+    heartbeat: Heartbeat | None  # the last that it sent
+    held: int  # studies that wait for their bundle to be published
+    malformed: int
+
+
+def update(db: sa.Connection, addresses: Iterable[Address], **values: Any) -> None:
+    rows = [{"site": each.site, "device": each.device} | values for each in sorted(addresses)]
+    db.execute(upsert(db, devices, values), rows)
+
+
+def note_status(store: Store, address: Address, status: Status) -> None:
+    values: dict[str, Any] = {"state": status.state}
+    if status.state != "lost":  # which the broker says, some time after the last contact
+        values["last_contact"] = datetime.now(UTC)
+    if isinstance(status, Heartbeat):
+        values["heartbeat"] = status.model_dump_json()
+    with store.writing() as db:
+        update(db, [address], **values)
+
+
+def count_malformed(store: Store, counts: Counter[Address]) -> None:
+    with store.writing() as db:
+        for address, count in sorted(counts.items()):
+            row = {"site": address.site, "device": address.device, "malformed": count}
+            db.execute(upsert(db, devices, {"malformed": devices.c.malformed + count}), row)
+
+
+def set_revoked(store: Store, address: Address, is_revoked: bool) -> None:
+    with store.writing() as db:
+        update(db, [address], is_revoked=is_revoked)
+
+
+def revoked(store: Store) -> set[Address]:
+    query = sa.select(devices.c.site, devices.c.device).where(devices.c.is_revoked)
+    with store.reading() as db:
+        return {Address(*row) for row in db.execute(query)}
+
+
+def site_names(store: Store, sites: Sites) -> list[str]:
+    query = sa.select(devices.c.site).where(within(sites, devices.c.site)).distinct()
+    with store.reading() as db:
+        return sorted(db.scalars(query), key=str.casefold)
+
+
+def fleet(store: Store, sites: Sites) -> list[Device]:
+    """Silent ones first, and among equals the longest without a study."""
+    names, now = held.c["site", "device"], datetime.now(UTC)
+    with store.reading() as db:
+        holding = db.execute(sa.select(*names, sa.func.count().label("studies")).group_by(*names))
+        waiting = {(row.site, row.device): row.studies for row in holding}
+        rows = db.execute(devices.select().where(within(sites, devices.c.site))).all()
+    found = [_device(row, waiting.get((row.site, row.device), 0), now) for row in rows]
+    places, never = list(Condition), datetime.min.replace(tzinfo=UTC)
+    return sorted(
+        found,
+        key=lambda each: (
+            places.index(each.condition),
+            (each.last_contact if each.condition is Condition.SILENT else each.last_study) or never,
+            each.site,
+            each.device,
+        ),
+    )
+
+
+def _device(row: sa.Row[Any], held: int, now: datetime) -> Device:
+    heartbeat = Heartbeat.model_validate_json(row.heartbeat) if row.heartbeat else None
+    if row.is_revoked:
+        condition = Condition.REVOKED
+    elif not row.last_contact:
+        condition = Condition.NEVER_SEEN
+    elif row.state == "stopped":
+        condition = Condition.STOPPED
+    elif row.state == "lost" or now - row.last_contact > SILENT_AFTER:
+        condition = Condition.SILENT
+    else:
+        condition = (
+            Condition.AT_FAULT if held or (heartbeat and heartbeat.faults) else Condition.ONLINE
+        )
+    return Device(
+        row.site,
+        row.device,
+        condition,
+        row.last_contact,
+        row.last_study,
+        heartbeat,
+        held,
+        row.malformed,
+    )

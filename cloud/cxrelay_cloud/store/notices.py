@@ -1,0 +1,80 @@
+"""What devices have yet to hear. Each heartbeat starts the sending anew, so there is no timer."""
+
+import time
+from typing import Any
+
+import sqlalchemy as sa
+
+from cxrelay.notices import Notice, Receipt
+from cxrelay.result import Verdict
+from cxrelay.topics import Address
+from cxrelay_cloud.store import Store, events
+from cxrelay_cloud.store.cases import Case
+from cxrelay_cloud.store.database import upsert
+from cxrelay_cloud.store.events import Action
+from cxrelay_cloud.store.schema import cases, notices
+
+WINDOW = 8  # unconfirmed on a slow link at once
+FAULT_WORDS = {
+    "unknown_case": "The device no longer knows this case. Tell the clinic another way.",
+    "no_picture": "The device no longer has the picture, or its site has turned pictures off.",
+}
+
+
+def post(db: sa.Connection, case: Case) -> None:
+    """Within the transaction that changed the case, and holds its row."""
+    last = db.scalars(sa.select(cases.c.notice).filter_by(id=case.id)).one()
+    # By the clock, so that numbers still rise after an older backup has been restored.
+    number = max(last + 1, time.time_ns() // 10**6)
+    db.execute(cases.update().filter_by(id=case.id), {"notice": number})
+    row = {"case_id": case.id, "site": case.address.site, "device": case.address.device}
+    unsent = {"is_sent": False}
+    db.execute(upsert(db, notices, unsent), row | unsent)
+
+
+def pending(store: Store, case: Case) -> Notice | None:
+    with store.reading() as db:
+        row = db.execute(_pending().where(cases.c.id == case.id)).first()
+    return _notice(row) if row else None
+
+
+def to_send(store: Store, address: Address, *, anew: bool) -> list[Notice]:
+    """A window's worth after a heartbeat, and then one more for each receipt."""
+    mine = notices.c.site == address.site, notices.c.device == address.device
+    query = _pending().where(*mine).order_by(cases.c.notice)
+    with store.reading() as db:
+        rows = db.execute(
+            query.limit(WINDOW) if anew else query.where(~notices.c.is_sent).limit(1)
+        ).all()
+    if rows:
+        is_going = notices.c.case_id.in_([row.id for row in rows])
+        with store.writing() as db:
+            marking = notices.update().where(*mine, sa.true() if anew else is_going)
+            db.execute(marking.values(is_sent=is_going))
+    return list(map(_notice, rows))
+
+
+def confirm(store: Store, address: Address, receipt: Receipt) -> None:
+    """A receipt for any but the latest notice changes nothing."""
+    query = cases.select().filter_by(
+        site=address.site, device=address.device, key=receipt.case, notice=receipt.number
+    )
+    with store.writing() as db:
+        row = db.execute(query.with_for_update()).first()
+        if not row or not db.execute(notices.delete().filter_by(case_id=row.id)).rowcount:
+            return
+        case, device = Case.of(row), f"Device {address.device}"
+        if case.verdict and receipt.fault != "unknown_case":
+            events.log(db, device, Action.RECEIVED, case)
+        if receipt.fault:
+            events.log(db, device, Action.COULD_NOT, case, FAULT_WORDS[receipt.fault])
+            db.execute(cases.update().filter_by(id=case.id), {"wants_picture": False})
+
+
+def _pending() -> sa.Select[Any]:
+    return sa.select(*cases.c["id", "key", "notice", "verdict", "wants_picture"]).join(notices)
+
+
+def _notice(row: sa.Row[Any]) -> Notice:
+    verdict = Verdict.model_validate_json(row.verdict) if row.verdict else None
+    return Notice(case=row.key, number=row.notice, verdict=verdict, wants_picture=row.wants_picture)

@@ -1,0 +1,99 @@
+"""Sums for whoever runs the programme. Withdrawn and erased cases count for nothing."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+from operator import attrgetter
+
+import sqlalchemy as sa
+
+from cxrelay_cloud.store import Store, devices
+from cxrelay_cloud.store.cases import Rank, State, week_of
+from cxrelay_cloud.store.schema import cases, labs
+from cxrelay_cloud.store.sites import Sites, within
+
+
+@dataclass(slots=True)
+class Tally:
+    cases: int = 0
+    flagged: int = 0
+    reviewed: int = 0
+    agreed: int = 0
+    waited_s: int = 0  # by all the reviewed cases, from arrival to the first verdict
+
+    @classmethod
+    def total(cls, tallies: Iterable["Tally"]) -> "Tally":
+        return cls(*map(sum, zip(*map(attrgetter(*cls.__slots__), tallies), strict=True)))
+
+    @property
+    def share_flagged(self) -> float | None:
+        return self.flagged / self.cases if self.cases else None
+
+    @property
+    def share_agreed(self) -> float | None:
+        return self.agreed / self.reviewed if self.reviewed else None
+
+    @property
+    def turnaround_h(self) -> float | None:
+        return self.waited_s / self.reviewed / 3600 if self.reviewed else None
+
+
+@dataclass
+class LabTally:
+    positive: int = 0
+    positive_and_flagged: int = 0
+    negative: int = 0
+    negative_and_not_flagged: int = 0
+
+
+@dataclass
+class Programme:
+    mondays: list[date]
+    by_site: dict[str, list[Tally]]  # a tally for each week
+    labs: dict[str, LabTally] = field(default_factory=lambda: defaultdict(LabTally))
+
+
+def programme(store: Store, sites: Sites, week_count: int) -> Programme:
+    c, last = cases.c, week_of(datetime.now(UTC))
+    weeks = range(last - week_count + 1, last + 1)
+    counted = (
+        within(sites, c.site),
+        c.week.between(weeks[0], weeks[-1]),
+        c.state.not_in([State.WITHDRAWN, State.ERASED]),
+    )
+    sums = (
+        sa.func.count(),
+        sa.func.count().filter(c.rank == Rank.SUSPECTED),
+        sa.func.count(c.agreed),
+        sa.func.coalesce(sa.func.sum(c.agreed), 0),
+        sa.func.coalesce(sa.func.sum(c.waited_s), 0),
+    )
+    weekly = sa.select(c.site, c.week, *sums).where(*counted).group_by(c.site, c.week)
+    kinds = labs.c["finding", "positive", "was_flagged"]
+    tested = (
+        sa.select(*kinds, sa.func.count().label("results"))
+        .join(cases)
+        .where(*counted)
+        .group_by(*kinds)
+    )
+    with store.reading() as db:
+        tallies = {(site, week): Tally(*values) for site, week, *values in db.execute(weekly)}
+        results = db.execute(tested).all()
+
+    found = Programme(
+        [date.fromordinal(7 * week + 1) for week in weeks],
+        {
+            site: [tallies.get((site, week)) or Tally() for week in weeks]
+            for site in devices.site_names(store, sites)
+        },
+    )
+    for row in results:
+        tally, was_flagged, count = found.labs[row.finding], row.was_flagged, row.results
+        if row.positive:
+            tally.positive += count
+            tally.positive_and_flagged += count * was_flagged
+        else:
+            tally.negative += count
+            tally.negative_and_not_flagged += count * (not was_flagged)
+    return found

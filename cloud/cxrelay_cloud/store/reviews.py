@@ -1,0 +1,181 @@
+"""What clinicians do to a case. Each change names the revision that its maker had seen."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+import sqlalchemy as sa
+from pydantic import BaseModel, Field
+
+from cxrelay.bundle import Manifest
+from cxrelay.errors import CxrelayError, InvalidError
+from cxrelay.result import Outcome, Verdict, verdict_headline
+from cxrelay.topics import Kind
+from cxrelay_cloud.store import Store, events, held, notices
+from cxrelay_cloud.store.blobs import case_blob
+from cxrelay_cloud.store.bundles import findings, manifests
+from cxrelay_cloud.store.cases import Case, Details, Rank, State
+from cxrelay_cloud.store.database import upsert
+from cxrelay_cloud.store.events import Action
+from cxrelay_cloud.store.schema import cases, labs, metadata
+from cxrelay_cloud.store.text import Line, Note
+
+OTHER = "@other"  # in place of a label
+
+
+class ConflictError(CxrelayError):
+    """Someone else was first."""
+
+
+class Change(BaseModel):
+    revision: Annotated[int, Field(ge=1, lt=2**31, description="The case's, as you last saw it.")]
+
+
+class Judgement(Change):
+    label: Line = Field(description=f"A label, or `{OTHER}` for another abnormality.")
+    note: Note = Field("", description="Needed to overrule. The clinic sees it.")
+
+
+class Withdrawal(Change):
+    note: Note = Field("", description="Why. It is needed. The clinic sees it.")
+
+
+class LabResult(Change):
+    finding: Line
+    positive: bool
+    test: Line = ""
+
+
+def choices(manifest: Manifest) -> dict[str, str]:
+    """What a clinician can conclude, and in what words."""
+    return findings(manifest) | {OTHER: "another abnormality", manifest.normal: "no finding"}
+
+
+def agreeing(details: Details, manifest: Manifest) -> tuple[str, ...]:
+    """The conclusions that confirm the model's."""
+    if details.case.rank is Rank.ABNORMAL:
+        return (OTHER,)
+    return details.diagnosis.result.flagged or (manifest.normal,)
+
+
+def manifest_of(store: Store, details: Details) -> Manifest:
+    return manifests(store)[str(details.diagnosis.result.bundle)]
+
+
+def judge(store: Store, details: Details, by: str, change: Judgement) -> None:
+    manifest, case = manifest_of(store, details), details.case
+    _require_revision(case, change)
+    if not (words := choices(manifest).get(change.label)):
+        raise InvalidError(f"Choose one of: {', '.join(choices(manifest))}.")
+    agrees = change.label in agreeing(details, manifest)
+    if not agrees and not change.note:
+        raise InvalidError("To overrule the model, say why in the note.")
+    label = None if change.label == OTHER else change.label
+    verdict = _verdict(case, "confirmed" if agrees else "overruled", label, words, by, change.note)
+    waited = sa.func.coalesce(
+        cases.c.waited_s, int((verdict.at - case.received_at).total_seconds())
+    )
+    values = {"state": State.REVIEWED, "agreed": int(agrees), "waited_s": waited}
+    _give(store, case, verdict, Action.JUDGED, values)
+
+
+def withdraw(store: Store, case: Case, by: str, change: Withdrawal) -> None:
+    _require_revision(case, change)
+    if not change.note:
+        raise InvalidError("To withdraw the case, say why in the note.")
+    verdict = _verdict(case, "withdrawn", None, "", by, change.note)
+    _give(store, case, verdict, Action.WITHDREW, {"state": State.WITHDRAWN, "agreed": None})
+
+
+def add_lab(store: Store, details: Details, by: str, change: LabResult) -> None:
+    """It replaces an earlier one for the same finding, which stays in the history."""
+    known, case = findings(manifest_of(store, details)), details.case
+    _require_revision(case, change)
+    if change.finding not in known:
+        raise InvalidError(f"A lab result is for one of: {', '.join(known)}.")
+    row = change.model_dump(exclude={"revision"}) | {
+        "case_id": case.id,
+        "was_flagged": change.finding in details.diagnosis.result.flagged,
+    }
+    words = f"{'Positive' if change.positive else 'Negative'} for {known[change.finding]}"
+    with store.writing() as db:
+        _advance(db, case, {})
+        db.execute(upsert(db, labs, row), row)
+        events.log(db, by, Action.ADDED_LAB, case, ". ".join(filter(None, (words, change.test))))
+
+
+def ask_for_picture(store: Store, case: Case, by: str) -> None:
+    can_improve = cases.c.state != State.ERASED, cases.c.picture.is_distinct_from(Kind.SHARP)
+    asking = cases.update().filter_by(id=case.id).where(*can_improve).values(wants_picture=True)
+    with store.writing() as db:
+        if db.execute(asking).rowcount:
+            notices.post(db, case)
+            events.log(db, by, Action.ASKED, case)
+
+
+def erase(store: Store, case: Case, by: str) -> None:
+    """Its key, place and time of arrival stay, so that a repeat of its message is refused."""
+    blank = dict.fromkeys(("flagged", "headline", "bundle"), "") | dict.fromkeys(
+        ("picture", "verdict", "agreed", "waited_s")
+    )
+    values = {"state": State.ERASED, "rank": Rank.CLEAR, "abnormality": 0, "wants_picture": False}
+    with store.writing() as db:
+        db.execute(cases.update().filter_by(id=case.id), blank | values)
+        for table in metadata.sorted_tables:
+            if table.name == "events":  # who saw it and who changed it is kept, but not how
+                db.execute(table.update().filter_by(case_id=case.id), {"detail": ""})
+            elif "case_id" in table.c:
+                db.execute(table.delete().filter_by(case_id=case.id))
+        held.release(db, [case.identity])
+        events.log(db, by, Action.ERASED, case)
+        # Last, and inside: if they cannot be deleted, the case stays, to be erased again.
+        store.blobs.delete(case_blob("pictures", *case.identity))
+        store.blobs.delete(case_blob("features", *case.identity))
+    store.database.forget_deleted()
+
+
+def _verdict(
+    case: Case, outcome: Outcome, label: str | None, words: str, by: str, note: str
+) -> Verdict:
+    return Verdict(
+        outcome=outcome,
+        label=label,
+        headline=verdict_headline(outcome, words),
+        model_headline=case.headline,
+        note=note,
+        by=by,
+        at=datetime.now(UTC).replace(microsecond=0),
+        amends=case.verdict is not None,
+    )
+
+
+def _give(
+    store: Store, case: Case, verdict: Verdict, action: Action, values: dict[str, Any]
+) -> None:
+    with store.writing() as db:
+        _advance(db, case, values | {"verdict": verdict.model_dump_json()})
+        notices.post(db, case)
+        events.log(db, verdict.by, action, case, f"{verdict.headline}\n{verdict.note}".strip())
+
+
+def _require_revision(case: Case, change: Change) -> None:
+    if change.revision != case.revision:
+        raise _conflict()
+
+
+def _advance(db: sa.Connection, case: Case, values: dict[str, Any]) -> None:
+    unchanged = (
+        cases.c.id == case.id,
+        cases.c.revision == case.revision,
+        cases.c.state != State.ERASED,
+    )
+    if not db.execute(
+        cases.update().where(*unchanged).values(revision=case.revision + 1, **values)
+    ).rowcount:
+        raise _conflict()
+
+
+def _conflict() -> ConflictError:
+    return ConflictError(
+        "Nothing was saved, as the case has changed since you opened it. "
+        "Read its history, and then save again if yours should stand."
+    )

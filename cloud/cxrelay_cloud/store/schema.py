@@ -1,0 +1,185 @@
+"""The database's tables as they are today. A change here needs a step in `migrations/versions`.
+
+JSON is kept as text, which both databases and a backup treat alike.
+"""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData()
+ID = sa.BigInteger().with_variant(sa.Integer, "sqlite")  # SQLite numbers only an INTEGER by itself
+
+
+class Time(sa.TypeDecorator[datetime]):
+    """Stored in UTC with no zone, as SQLite has none."""
+
+    impl = sa.DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+def _needed(name: str, kind: Any, default: str | None = None) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False, server_default=default)
+
+
+def _key(name: str, kind: Any, refers_to: str | None = None) -> sa.Column[Any]:
+    links = [sa.ForeignKey(refers_to)] if refers_to else []
+    return sa.Column(name, kind, *links, primary_key=True, autoincrement=name == "id")
+
+
+facts = sa.Table("facts", metadata, _key("name", sa.Text), _needed("value", sa.Text))
+
+# Narrow, so that lists and sums read little. An erased case keeps its row, to stay erased.
+cases = sa.Table(
+    "cases",
+    metadata,
+    _key("id", ID),
+    _needed("key", sa.Text),
+    _needed("site", sa.Text),
+    _needed("device", sa.Text),
+    _needed("received_at", Time),
+    _needed("week", sa.Integer),
+    _needed("state", sa.Text, "open"),
+    _needed("revision", sa.Integer, "1"),  # counts the changes that a clinician must have seen
+    # Of the latest diagnosis
+    _needed("edition", sa.Integer, "1"),
+    _needed("rank", sa.Integer),
+    _needed("flagged", sa.Text),  # each label between line feeds
+    _needed("headline", sa.Text),
+    _needed("abnormality", sa.Float),
+    _needed("bundle", sa.Text),
+    # What came after
+    sa.Column("picture", sa.Text),  # the best that is stored: `picture` or `sharp`
+    _needed("wants_picture", sa.Boolean, "0"),
+    sa.Column("verdict", sa.Text),
+    sa.Column("agreed", sa.Integer),  # 1 or 0, so that it sums
+    sa.Column("waited_s", sa.Integer),  # for the first verdict
+    _needed("notice", sa.BigInteger, "0"),
+    sa.UniqueConstraint("key", "site", "device", name="one_case_a_key"),
+    sa.Index("cases_by_urgency", "state", "rank", "id"),
+    sa.Index("cases_by_site_and_urgency", "site", "state", "rank", "id"),
+    sa.Index("cases_by_time", "received_at", "id"),
+    sa.Index("cases_by_site_and_time", "site", "received_at", "id"),
+)
+
+diagnoses = sa.Table(
+    "diagnoses",
+    metadata,
+    _key("case_id", ID, "cases.id"),
+    _key("edition", sa.Integer),
+    _needed("at", Time),
+    _needed("diagnosis", sa.Text),
+)
+
+labs = sa.Table(
+    "labs",
+    metadata,
+    _key("case_id", ID, "cases.id"),
+    _key("finding", sa.Text),
+    _needed("positive", sa.Boolean),
+    _needed("test", sa.Text),
+    _needed("was_flagged", sa.Boolean),
+)
+
+# Only until a picture is whole.
+pieces = sa.Table(
+    "pieces",
+    metadata,
+    _key("case_id", ID, "cases.id"),
+    _key("kind", sa.Text),
+    _key("number", sa.Integer),
+    _needed("total", sa.Integer),
+    _needed("content", sa.LargeBinary),
+)
+
+# Cases whose latest notice the device has not confirmed.
+notices = sa.Table(
+    "notices",
+    metadata,
+    _key("case_id", ID, "cases.id"),
+    _needed("site", sa.Text),
+    _needed("device", sa.Text),
+    _needed("is_sent", sa.Boolean),  # since the device's last heartbeat
+    sa.Index("notices_by_device", "site", "device"),
+)
+
+# Messages that wait for their stem's bundle.
+held = sa.Table(
+    "held",
+    metadata,
+    _key("site", sa.Text),
+    _key("device", sa.Text),
+    _key("key", sa.Text),
+    _needed("stem", sa.Text),
+    _needed("message", sa.LargeBinary),
+    sa.Index("held_by_stem", "stem"),
+)
+
+bundles = sa.Table(
+    "bundles",
+    metadata,
+    _key("bundle", sa.Text),
+    _needed("stem", sa.Text),
+    _needed("manifest", sa.Text),
+    _needed("published_at", Time),
+)
+
+devices = sa.Table(
+    "devices",
+    metadata,
+    _key("site", sa.Text),
+    _key("device", sa.Text),
+    _needed("is_revoked", sa.Boolean, "0"),
+    sa.Column("state", sa.Text),  # as it, or its last will, last said
+    sa.Column("heartbeat", sa.Text),
+    sa.Column("last_contact", Time),
+    sa.Column("last_study", Time),
+    _needed("malformed", sa.BigInteger, "0"),
+)
+
+users = sa.Table(
+    "users",
+    metadata,
+    _key("id", ID),
+    _needed("login", sa.Text),  # the name, however it is typed
+    _needed("name", sa.Text),
+    _needed("role", sa.Text),
+    sa.Column("sites", sa.Text),  # NULL for all
+    sa.Column("password_hash", sa.Text),
+    sa.UniqueConstraint("login", name="one_user_a_name"),
+)
+
+tokens = sa.Table(
+    "tokens",
+    metadata,
+    _key("sha256", sa.Text),
+    sa.Column("user_id", ID, sa.ForeignKey("users.id"), nullable=False),
+    _needed("purpose", sa.Text),
+    _needed("name", sa.Text),
+    _needed("expires_at", Time),
+)
+
+failed_logins = sa.Table(
+    "failed_logins", metadata, _key("id", ID), _needed("subject", sa.Text), _needed("at", Time)
+)
+
+# The audit log, and each case's history.
+events = sa.Table(
+    "events",
+    metadata,
+    _key("id", ID),
+    _needed("at", Time),
+    _needed("actor", sa.Text),
+    _needed("action", sa.Text),
+    _needed("detail", sa.Text),
+    sa.Column("site", sa.Text),
+    sa.Column("case_id", ID, sa.ForeignKey("cases.id")),
+    sa.Index("events_by_case", "case_id"),
+)

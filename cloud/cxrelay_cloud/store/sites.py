@@ -1,0 +1,15 @@
+"""The sites that someone may see, and the one test that holds a query to them."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+Sites = frozenset[str] | None  # None for all
+
+
+def within(sites: Sites, column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+    return sa.true() if sites is None else column.in_(sorted(sites))
+
+
+def covers(sites: Sites, others: Sites) -> bool:
+    return sites is None or (others is not None and others <= sites)

@@ -1,0 +1,84 @@
+"""`cxrelay worker`: a process a core, each with its own place in the shared subscription."""
+
+import logging
+import multiprocessing
+import multiprocessing.connection
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Sequence
+from functools import partial
+from multiprocessing.process import BaseProcess
+from threading import Event
+
+from cxrelay.errors import CxrelayError
+from cxrelay.link import tls_context
+from cxrelay.services import POLL_S, run_services
+from cxrelay.settings import Settings
+from cxrelay.web import WebServer, listen
+from cxrelay_cloud.store import open_store
+from cxrelay_cloud.worker import metrics
+from cxrelay_cloud.worker.loop import open_worker
+from cxrelay_cloud.worker.models import publish_own
+
+log = logging.getLogger(__name__)
+
+USUAL_METRICS_PORT = 9464
+
+
+def run_crew(settings: Settings) -> None:
+    if settings.broker.uses_tls:
+        tls_context(settings.broker)  # a fault in the settings is said once, and not by each
+    with listen("metrics.port", settings.metrics, USUAL_METRICS_PORT) as listener:
+        with open_store(settings, patiently=True) as store:
+            publish_own(store, settings)
+            log.info("Storing cases in %s.", store.database)
+        # No thread or connection is open here, so forking is safe, and shares the libraries.
+        fork = multiprocessing.get_context("fork")
+        crew = [
+            fork.Process(target=_work, args=(settings, listener, os.getpid()))
+            for _ in range(settings.processes or len(os.sched_getaffinity(0)))
+        ]
+        for member in crew:
+            member.start()
+        try:
+            server = WebServer(metrics.endpoints(), listener)
+            log.info("%d processes work. Health: %shealthz", len(crew), server.url)
+            was_told = run_services(partial(_until_one_ends, crew), server.run)
+        finally:
+            for member in crew:
+                member.terminate()
+            for member in crew:
+                member.join()
+    if not was_told and any(member.exitcode for member in crew):
+        raise CxrelayError("A worker's process failed, so the rest have stopped. Start it again.")
+
+
+def _until_one_ends(crew: Sequence[BaseProcess], stop: Event) -> None:
+    ends = [member.sentinel for member in crew]
+    while not stop.is_set() and not multiprocessing.connection.wait(ends, POLL_S):
+        pass
+
+
+def _work(settings: Settings, listener: socket.socket, parent: int) -> None:
+    listener.close()
+    threading.Thread(target=_die_with, args=[parent], daemon=True).start()
+    stop = Event()
+    with (
+        open_store(settings, patiently=True) as store,
+        open_worker(settings.broker, store) as worker,
+    ):
+        # Ctrl-C and systemd signal every process, and then the parent does: each means "finish".
+        # A handler may interrupt the holder of the event's lock, so another thread sets it.
+        for told in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(told, lambda *_: threading.Thread(target=stop.set).start())
+        worker.run(stop)
+
+
+def _die_with(parent: int) -> None:
+    """If it was killed, its restart must not find us still at work."""
+    while os.getppid() == parent:
+        time.sleep(POLL_S)
+    os.kill(os.getpid(), signal.SIGKILL)

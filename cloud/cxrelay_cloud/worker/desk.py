@@ -1,0 +1,119 @@
+"""What a worker does with each kind of message."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+
+from pydantic import TypeAdapter, ValidationError
+
+from cxrelay.errors import RefusedError
+from cxrelay.inbox import Message
+from cxrelay.messages import Features, PicturePiece, Reply, named_case
+from cxrelay.notices import Receipt
+from cxrelay.status import News, Pong, Status
+from cxrelay.topics import Address, Identity, Kind
+from cxrelay_cloud.store import Store, devices, held, notices, pictures
+from cxrelay_cloud.worker import metrics, studies
+from cxrelay_cloud.worker.models import Models
+
+log = logging.getLogger(__name__)
+
+_STATUS: TypeAdapter[Status] = TypeAdapter(Status)
+ANSWERED = (Kind.FEATURES, Kind.PICTURE, Kind.SHARP)
+
+
+class Desk:
+    def __init__(self, store: Store, publish: Callable[[str, bytes], None]) -> None:
+        self._store = store
+        self._publish = publish
+        self._models = Models(store)
+        self._revoked: set[Address] = set()
+        self._malformed: Counter[Address] = Counter()  # since the last look around
+
+    def look_around(self) -> None:
+        """For what others have changed in the store."""
+        self._store.check_blobs()
+        self._models.refresh()
+        self._revoked = devices.revoked(self._store)
+        if self._malformed:
+            devices.count_malformed(self._store, self._malformed)
+            self._malformed.clear()
+
+    def take_held(self, most: int) -> bool:
+        """Whether any were waiting for a bundle that has now come."""
+        if not (waiting := held.readable(self._store, self._models.served, most)):
+            return False
+        self.take([Message(each.address.topic(Kind.FEATURES), waiting[each]) for each in waiting])
+        held.release_readable(self._store, waiting, self._models.served)
+        return True
+
+    def take(self, messages: Sequence[Message]) -> None:
+        batch: dict[Identity, Features] = {}
+        for message in messages:
+            try:
+                # Who sent a message is read from its topic, which the broker can police.
+                address, kind = Address.parse(message.topic)
+            except ValueError:
+                metrics.MESSAGES.labels("no_sender").inc()
+                continue
+            if address in self._revoked:
+                metrics.MESSAGES.labels("revoked").inc()
+                continue
+            metrics.MESSAGES.labels(kind).inc()
+            try:
+                if kind is Kind.FEATURES:
+                    features = Features.unpack(message.payload)
+                    identity = Identity(address, features.case)
+                    if identity not in batch or features.suspected_before:
+                        batch[identity] = features
+                else:
+                    self._take_other(address, kind, message.payload)
+            except ValidationError:
+                self._note_malformed(address, f"The {kind} is not JSON of the documented form.")
+            except RefusedError as error:
+                if kind in ANSWERED and (case := named_case(message.payload)):
+                    self._reply(address, studies.refusal(case, kind, str(error)))
+                else:
+                    self._note_malformed(address, str(error))
+        if batch:
+            for (address, _), reply in studies.answer(self._store, self._models, batch).items():
+                self._reply(address, reply)
+
+    def _take_other(self, address: Address, kind: Kind, payload: bytes) -> None:
+        if kind is Kind.PING:
+            stems = [stem.hex() for stem in self._models.served]
+            self._publish(
+                address.topic(Kind.PONG), Pong(time=datetime.now(UTC), stems=stems).pack()
+            )
+        elif kind is Kind.STATUS:
+            devices.note_status(self._store, address, status := _STATUS.validate_json(payload))
+            self._publish(address.topic(Kind.NEWS), News(about="fleet").pack())
+            if status.state == "online":
+                self._send_notices(address, anew=True)
+        elif kind is Kind.RECEIPT:
+            notices.confirm(self._store, address, Receipt.model_validate_json(payload))
+            self._publish(address.topic(Kind.NEWS), News(about="cases").pack())
+            self._send_notices(address, anew=False)
+        else:
+            pictures.add_piece(self._store, address, kind, piece := PicturePiece.unpack(payload))
+            self._reply(
+                address, Reply(case=piece.case, to=kind, status="stored", piece=piece.number)
+            )
+
+    def _send_notices(self, address: Address, *, anew: bool) -> None:
+        for notice in notices.to_send(self._store, address, anew=anew):
+            self._publish(address.topic(Kind.NOTICE), notice.pack())
+
+    def _reply(self, address: Address, reply: Reply) -> None:
+        if reply.status == "refused":
+            self._note_malformed(address, str(reply.reason))
+        metrics.REPLIES.labels(reply.status).inc()
+        self._publish(address.topic(Kind.REPLY), reply.pack())
+
+    def _note_malformed(self, address: Address, reason: str) -> None:
+        if address not in self._malformed:  # so that a flood fills no log
+            where = {"site": address.site, "device": address.device}
+            log.warning("Refused a message. %s", reason, extra=where)
+        self._malformed[address] += 1
+        metrics.MALFORMED.inc()

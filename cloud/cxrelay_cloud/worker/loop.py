@@ -1,0 +1,100 @@
+"""One worker: batches from the broker to the desk, through outages, until it is told to stop."""
+
+import logging
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Event
+
+from cxrelay.errors import StorageError
+from cxrelay.inbox import Message
+from cxrelay.link import Link
+from cxrelay.services import POLL_S
+from cxrelay.settings import BrokerSettings
+from cxrelay.topics import FROM_DEVICES
+from cxrelay_cloud.store import RETRY_S, Store
+from cxrelay_cloud.worker import metrics
+from cxrelay_cloud.worker.desk import Desk
+
+log = logging.getLogger(__name__)
+
+BATCH = 32  # enough to share out a commit's cost, and a fifth of a second's work
+LOOK_S = 2.0
+FINISH_S = 20  # within the 30 seconds that ECS allows between SIGTERM and SIGKILL
+
+
+class Worker:
+    def __init__(self, store: Store, link: Link) -> None:
+        self.link = link
+        self._desk = Desk(store, link.publish)
+        self._batch: list[Message] = []  # kept through an outage
+        self._look_at = 0.0
+        self._has_held = False
+        self._fault: str | None = None
+
+    def run(self, stop: Event) -> None:
+        while not stop.is_set():
+            try:
+                self._step()
+                self._report(None)
+            except StorageError as error:
+                self._report(str(error))
+                self._look_at = 0
+                stop.wait(RETRY_S)
+        self._finish()
+
+    def _step(self) -> bool:
+        """Whether there was anything to do."""
+        if time.monotonic() >= self._look_at:
+            self._desk.look_around()
+            self._look_at, self._has_held = time.monotonic() + LOOK_S, True
+        self._has_held = self._has_held and self._desk.take_held(BATCH)
+        self._batch = self._batch or self.link.inbox.take(BATCH, 0 if self._has_held else POLL_S)
+        if not self._batch:
+            return False
+        with metrics.BATCH_SECONDS.time():
+            self._take(self._batch)
+        self._batch = []
+        return True
+
+    def _take(self, batch: list[Message]) -> None:
+        try:
+            self._desk.take(batch)
+        except StorageError:
+            raise
+        except Exception:  # a fault of ours on one message must not cost the rest their answers
+            if len(batch) == 1:
+                log.exception("A message was not handled.", extra={"topic": batch[0].topic})
+            else:
+                for message in batch:
+                    self._take([message])
+
+    def _finish(self) -> None:
+        """What cannot be finished is not answered, so its device sends it to another worker."""
+        self.link.stop_receiving()
+        deadline = time.monotonic() + FINISH_S
+        try:
+            while self._step() and time.monotonic() < deadline:
+                pass
+            self._desk.look_around()
+        except StorageError as error:
+            log.error("%s", error)
+
+    def _report(self, fault: str | None) -> None:
+        if fault and not self._fault:
+            log.error("%s Nothing is answered until it can.", fault)
+        elif self._fault and not fault:
+            log.info("The store works again.")
+        self._fault = fault
+        metrics.note_step(self.link, has_store=not fault)
+
+
+@contextmanager
+def open_worker(broker: BrokerSettings, store: Store, *, shared: bool = True) -> Iterator[Worker]:
+    """Workers on one database share the messages. The embedded broker cannot share."""
+    # Mosquitto would let a device that knew the group's name join it, and swallow its share.
+    group = f"$share/{store.secret('workers')[:20]}/" if shared else ""
+    topics = [group + kind.from_any_device for kind in FROM_DEVICES]
+    with Link(broker, f"worker-{secrets.token_hex(6)}", topics) as link:
+        yield Worker(store, link)

@@ -1,0 +1,78 @@
+"""The bundles that a worker serves, loaded when a study first needs them."""
+
+import logging
+import time
+from functools import lru_cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from cxrelay.bundle import Bundle
+from cxrelay.diagnosis import Diagnoser
+from cxrelay.errors import CxrelayError, StorageError
+from cxrelay.framing import WHOLE
+from cxrelay.messages import Features
+from cxrelay.settings import Settings
+from cxrelay_cloud.store import Store, bundles
+
+log = logging.getLogger(__name__)
+
+MOST_LOADED = 8
+RETRY_S = 60  # for a bundle that would not load
+
+
+class Models:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._load = lru_cache(MOST_LOADED)(partial(_fetched, store))
+        self._broken_until: dict[str, float] = {}
+        self.served: dict[bytes, str] = {}
+
+    def refresh(self) -> None:
+        self.served = {
+            stem: bundle
+            for stem, bundle in bundles.served(self._store).items()
+            if self._broken_until.get(bundle, 0) < time.monotonic()
+        }
+
+    def for_stem(self, stem: bytes) -> Diagnoser | None:
+        if not (bundle := self.served.get(stem)):
+            return None
+        try:
+            return self._load(bundle)
+        except StorageError:
+            raise
+        except CxrelayError as error:
+            log.error("Bundle %s is not served until it is published again. %s", bundle, error)
+            self._broken_until[bundle] = time.monotonic() + RETRY_S
+            del self.served[stem]
+            return None
+
+
+def publish(store: Store, bundle: Bundle) -> None:
+    _tried_out(bundle)
+    bundles.publish(store, bundle)
+
+
+def publish_own(store: Store, settings: Settings) -> None:
+    """The shipped bundle never displaces one that somebody chose."""
+    bundle = Bundle(settings.bundle)
+    serving = bundles.served(store).get(bundle.stem_id)
+    if serving is None or (serving != bundle.id and "bundle" in settings.model_fields_set):
+        publish(store, bundle)
+
+
+def _fetched(store: Store, bundle_id: str) -> Diagnoser:
+    with TemporaryDirectory() as folder:
+        return _tried_out(bundles.fetch(store, bundle_id, Path(folder)))
+
+
+def _tried_out(bundle: Bundle) -> Diagnoser:
+    """After one study it has read all that it needs from its folder."""
+    try:
+        blank = bundle.codec.encode(np.zeros(bundle.manifest.feature_shape, np.int8))
+        (diagnoser := Diagnoser(bundle)).diagnose(Features("00" * 16, bundle.stem_id, WHOLE, blank))
+    except (ValueError, KeyError, RuntimeError) as error:
+        raise CxrelayError(f"The bundle in {bundle.folder} does not run: {error}") from error
+    return diagnoser

@@ -1,0 +1,77 @@
+"""A batch of features to their replies. Whatever a reply says is stored before it is made."""
+
+from collections.abc import Mapping
+
+from cxrelay.diagnosis import Diagnosis
+from cxrelay.errors import RefusedError
+from cxrelay.messages import Features, Reply
+from cxrelay.result import Result, Review
+from cxrelay.topics import Identity, Kind
+from cxrelay_cloud.store import Store, cases, held
+from cxrelay_cloud.store.cases import Case, NewCase, State
+from cxrelay_cloud.worker.models import Models
+
+ERASED = "This case was erased from the cloud."
+
+
+def answer(
+    store: Store, models: Models, studies: Mapping[Identity, Features]
+) -> dict[Identity, Reply]:
+    """A study that two workers raced for may get no reply. Its repeat gets the stored one."""
+    known = cases.find(store, list(studies))
+    stored = {
+        each.case.identity: each.diagnosis for each in cases.details(store, [*known.values()])
+    }
+    replies: dict[Identity, Reply] = {}
+    new: list[NewCase] = []
+    changed: dict[Case, Diagnosis] = {}
+
+    for identity, features in studies.items():
+        case, earlier = known.get(identity), stored.get(identity)
+        if case and (case.state is State.ERASED or not earlier):
+            replies[identity] = refusal(identity.key, Kind.FEATURES, ERASED)
+        # A clinic that has been told of a suspicion is never told afterwards that there is none.
+        elif earlier and (ever_suspected(earlier.result) or not features.suspected_before):
+            replies[identity] = _diagnosed(earlier)
+        elif not (diagnoser := models.for_stem(features.stem)):
+            held.hold(store, identity.address, features)
+            reason = f"No published bundle has the device's stem, {features.stem.hex()}."
+            replies[identity] = Reply(
+                case=identity.key, to=Kind.FEATURES, status="held", reason=reason
+            )
+        else:
+            try:
+                diagnosis = diagnoser.diagnose(features)
+            except RefusedError as error:
+                replies[identity] = refusal(identity.key, Kind.FEATURES, str(error))
+                continue
+            if case:
+                changed[case] = diagnosis
+            else:
+                new.append(NewCase(identity, features.pack(), diagnosis))
+
+    added = cases.add(store, new)
+    replies |= {each.identity: _diagnosed(each.diagnosis) for each in new if each.identity in added}
+    return replies | {
+        case.identity: _diagnosed(changed[case]) for case in cases.revise(store, changed)
+    }
+
+
+def ever_suspected(result: Result) -> bool:
+    return bool(result.flagged) or Review.SUSPECTED_BEFORE in result.review_reasons
+
+
+def refusal(case: str, to: Kind, reason: str) -> Reply:
+    return Reply(case=case, to=to, status="refused", reason=reason)
+
+
+def _diagnosed(diagnosis: Diagnosis) -> Reply:
+    result = diagnosis.result
+    heat_map = [[round(100 * heat) for heat in row] for row in diagnosis.scores.heat_map]
+    return Reply(
+        case=str(result.case),
+        to=Kind.FEATURES,
+        status="diagnosed",
+        result=result,
+        heat_map=heat_map,
+    )
