@@ -62,7 +62,7 @@ def wait_for(condition: Callable[[], object], every_s: float = 0.01) -> None:
     deadline = time.monotonic() + 1200
     while not condition():
         if time.monotonic() > deadline:
-            raise click.ClickException("The device gave no result.")
+            raise click.ClickException("Gave up waiting, after twenty minutes.")
         time.sleep(every_s)
 
 

@@ -88,7 +88,7 @@ class Server:
                 with suppress(psutil.NoSuchProcess):
                     each.kill()
             self.process.wait()
-            while any(map(_is_alive, family)):
+            while any(map(is_alive, family)):
                 time.sleep(0.01)
         self.process = None
 
@@ -106,7 +106,7 @@ class Server:
             time.sleep(0.05)
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     with suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE
     return False
@@ -190,8 +190,15 @@ class Seaweed(Server):
         )
 
     def start(self) -> None:
+        # With the log of an earlier election, a lone master waits 15 seconds for its peers.
+        shutil.rmtree(self.folder / f"m{self._ports['master.port']}", ignore_errors=True)
         options = {
-            **{"dir": self.folder, "ip": "127.0.0.1", "ip.bind": "127.0.0.1"},
+            **{
+                "dir": self.folder,
+                "ip": "127.0.0.1",
+                "ip.bind": "127.0.0.1",
+                "master.peers": "none",
+            },
             **{"volume.max": 2000, "master.volumeSizeLimitMB": 128, "s3.port.iceberg": 0},
             **{f"{part}.localSocket": self.folder / f"{part}.sock" for part in ("filer", "s3")},
             **self._ports,
@@ -210,5 +217,7 @@ class Seaweed(Server):
 
     def _answers(self) -> bool:
         with suppress(BotoCoreError, ClientError):
-            return bool(self._s3.list_buckets())
+            if not self._s3.list_buckets()["Buckets"]:
+                self._s3.create_bucket(Bucket="probe")
+            return bool(self._s3.put_object(Bucket="probe", Key="probe", Body=b"written"))
         return False

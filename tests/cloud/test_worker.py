@@ -1,8 +1,7 @@
 """The worker behind a real Mosquitto, with the test as its device."""
 
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import contextmanager
 from dataclasses import replace
 from threading import Event
 
@@ -10,72 +9,135 @@ import pytest
 
 from cxrelay.link import Link
 from cxrelay.messages import PicturePiece, Reply
-from cxrelay.settings import BrokerSettings, Settings
-from cxrelay.topics import Address, Kind
-from cxrelay_cloud.worker import open_worker
+from cxrelay.settings import BrokerSettings
+from cxrelay.status import Pong
+from cxrelay.topics import Address, Identity, Kind
+from cxrelay_cloud.store import cases, devices, reviews
+from cxrelay_cloud.store.blobs import case_blob
+from cxrelay_cloud.worker import loop, models
 from tests.processes import wait_for
-
-DEVICE = Address("clinic", "room 1")
+from tests.stores import NORTH, add, everything, now, variant
 
 
 class Device:
-    def __init__(self, link):
-        self.link = link
+    def __init__(self, link, address):
+        self.link, self.address = link, address
 
     def send(self, payload, kind=Kind.FEATURES):
-        self.link.publish(DEVICE.topic(kind), payload)
+        self.link.publish(self.address.topic(kind), payload)
+
+    def hear(self, model=Reply):
+        return model.model_validate_json(wait_for(lambda: self.link.receive(1)).payload)
 
     def ask(self, payload, kind=Kind.FEATURES):
         self.send(payload, kind)
-        return Reply.model_validate_json(wait_for(lambda: self.link.receive(1)).payload)
+        return self.hear()
 
 
 @pytest.fixture
-def device(mosquitto, store):
-    broker, stop = BrokerSettings(port=mosquitto.port), Event()
-    with (
-        open_worker(Settings(broker=broker), store) as worker,
-        Link(broker, "device", [DEVICE.topic(Kind.REPLY)]) as link,
-        ThreadPoolExecutor() as threads,
-    ):
-        wait_for(lambda: worker.link.ready.is_set() and link.ready.is_set())
-        running = threads.submit(worker.run, stop)
-        yield Device(link)
-        stop.set()
+def settings(request, new_settings):
+    return new_settings(getattr(request, "param", "local"))
+
+
+@pytest.fixture
+def connect(mosquitto):
+    @contextmanager
+    def connected(address):
+        topics = [address.topic(kind) for kind in (Kind.REPLY, Kind.PONG)]
+        with Link(BrokerSettings(port=mosquitto.port), str(address), topics) as link:
+            wait_for(link.ready.is_set)
+            yield Device(link, address)
+
+    return connected
+
+
+@pytest.fixture
+def worker(mosquitto, store, bundle, monkeypatch):
+    """Subscribed, but not yet at work."""
+    monkeypatch.setattr(loop, "LOOK_S", 0.1)
+    with store.writing() as db:
+        db.exec_driver_sql("DELETE FROM bundles")
+    models.publish(store, bundle)
+    with loop.open_worker(BrokerSettings(port=mosquitto.port), store) as opened:
+        wait_for(opened.link.ready.is_set)
+        yield opened
+
+
+@contextmanager
+def at_work(worker):
+    with ThreadPoolExecutor() as threads:
+        running = threads.submit(worker.run, stop := Event())
+        try:
+            yield
+        finally:
+            stop.set()
         running.result()
+
+
+@pytest.fixture
+def device(worker, connect):
+    with connect(NORTH) as connected, at_work(worker):
+        yield connected
+
+
+def numbered(features, number):
+    return replace(features, case=f"{number:032x}")
 
 
 def test_a_study_is_stored_before_it_is_answered_and_once_however_often_it_comes(
     device, store, features, diagnosis
 ):
     assert device.ask(features.pack()).result == diagnosis.result
-    assert store.find(DEVICE, features.case).diagnosis == diagnosis
+    (case,) = everything(store)
+    assert now(store, case).diagnosis == diagnosis
+    assert store.blobs.get(case_blob("features", NORTH, features.case)) == features.pack()
     assert device.ask(features.pack()).result == diagnosis.result
-    assert len(list(store)) == 1
+    assert everything(store) == [case]
 
 
 def test_a_clear_case_goes_to_review_once_the_device_says_that_it_suspected_it(
-    device, store, features, diagnosis
+    device, store, features
 ):
-    clear = diagnosis.result.model_copy(update={"flagged": (), "needs_review": False})
-    store.add(DEVICE, features.case, features.pack(), replace(diagnosis, result=clear))
-    assert device.ask(features.pack()).result == clear
+    clear = now(store, add(store, "normal", key=features.case))
+    assert device.ask(features.pack()).result == clear.diagnosis.result
     revised = device.ask(replace(features, suspected_before=True).pack()).result
     assert revised.needs_clinician
-    assert [case.diagnosis.result for case in store] == [revised]
+    assert [each.result for _, each in cases.all_diagnoses(store, clear.case)] == [
+        clear.diagnosis.result,
+        revised,
+    ]
     assert device.ask(features.pack()).result == revised
+
+
+def test_an_erased_case_does_not_come_back(device, store, features):
+    device.ask(features.pack())
+    reviews.erase(store, *everything(store), "Admin")
+    for again in (
+        features,
+        replace(features, suspected_before=True),
+        replace(features, stem=b"another!"),
+    ):
+        assert "erased" in device.ask(again.pack()).reason
+    assert everything(store) == []
+    assert store.blobs.get(case_blob("features", NORTH, features.case)) is None
 
 
 def test_malformed_messages_are_counted_answered_by_name_and_stop_nothing(device, store, features):
     whole = features.pack()
-    device.send(b"")
     device.link.publish("cxrelay/v1/%61/b/features", whole)
+    for kind, payload in {
+        Kind.FEATURES: b"",
+        Kind.STATUS: b"[" * 60_000,
+        Kind.RECEIPT: b"{}",
+    }.items():
+        device.send(payload, kind)
     named = {
         whole[:30]: "cut short",
         whole[:-1]: "checksum",
         whole + bytes(1_000_000): "over the limit",
         b"\x09" + whole[1:]: "format 9",
         replace(features, coded=features.coded[:-3]).pack(): "coded features",
+        replace(features, coded=bytes(63_000)).pack(): "coded features",
     }
     for payload, cause in named.items():
         reply = device.ask(payload)
@@ -85,19 +147,75 @@ def test_malformed_messages_are_counted_answered_by_name_and_stop_nothing(device
         device.ask(PicturePiece(features.case, 0, 1, b"x").pack(), Kind.PICTURE).status == "refused"
     )
 
-    assert (store.malformed_messages(), list(store)) == (8, [])
+    wait_for(lambda: [each.malformed for each in devices.fleet(store, None)] == [10])
+    assert everything(store) == []
     assert device.ask(whole).status == "diagnosed"
 
 
-def test_another_stems_features_are_held_and_never_decoded(device, store, features):
-    assert device.ask(replace(features, stem=b"another!").pack()).status == "held"
-    assert list(store) == []
+def test_an_unknown_stem_is_held_and_diagnosed_when_its_bundle_comes(
+    device, store, bundle, features, tmp_path
+):
+    newer = variant(bundle, tmp_path / "newer", margin=0.01)
+    assert device.ask(replace(features, stem=newer.stem_id).pack()).status == "held"
+    assert (everything(store), devices.fleet(store, None)[0].held) == ([], 1)
+
+    models.publish(store, newer)
+    assert device.hear().result.bundle == newer.id  # and the device has not sent it again
+    assert device.ask(numbered(features, 1).pack()).result.bundle == bundle.id
+    device.send(b"", Kind.PING)
+    assert set(device.hear(Pong).stems) == {bundle.stem_id.hex(), newer.stem_id.hex()}
+    assert devices.fleet(store, None)[0].held == 0
 
 
-def test_what_cannot_be_stored_is_not_answered(device, features, tmp_path, caplog):
-    with closing(sqlite3.connect(tmp_path / "state" / "cloud.db")) as db:
-        db.execute("BEGIN IMMEDIATE")
+def test_a_damaged_bundle_holds_its_own_studies_and_no_others(
+    worker, connect, store, bundle, features, tmp_path
+):
+    models.publish(store, newer := variant(bundle, tmp_path / "newer", margin=0.01))
+    store.blobs.put(f"bundles/{newer.id}/stacker.tflite", b"damaged")
+    with connect(NORTH) as device, at_work(worker):
+        assert device.ask(replace(features, stem=newer.stem_id).pack()).status == "held"
+        assert device.ask(numbered(features, 1).pack()).status == "diagnosed"
+    assert devices.fleet(store, None)[0].held == 1
+
+
+def test_a_flooding_device_delays_another_by_one_batch_at_most(worker, connect, store, features):
+    with connect(Address("flood", "1")) as flooder, connect(NORTH) as device:
+        for number in range(300):
+            flooder.send(numbered(features, number).pack())
+        wait_for(lambda: worker.link.inbox.size > 300 * (500 + len(features.pack())))
+        before = worker.link.inbox.size
         device.send(features.pack())
-        wait_for(lambda: "database is locked" in caplog.text)
-    later = replace(features, case="cd" * 16)
-    assert device.ask(later.pack()).case == later.case
+        wait_for(lambda: worker.link.inbox.size > before)
+        with at_work(worker):
+            assert device.hear().status == "diagnosed"
+    (case,) = cases.find(store, [Identity(NORTH, features.case)]).values()
+    assert case.id <= loop.BATCH
+    assert len(everything(store)) == 301  # it finished its queue before it stopped
+
+
+def test_a_revoked_device_is_not_heard_even_while_it_is_connected(worker, connect, store, features):
+    devices.set_revoked(store, gone := Address("gone", "1"), True)
+    with connect(gone) as revoked, connect(NORTH) as device:
+        revoked.send(features.pack())
+        wait_for(lambda: worker.link.inbox.size)
+        with at_work(worker):
+            device.ask(features.pack())
+        assert revoked.link.receive(0.2) is None
+    assert [case.address for case in everything(store)] == [NORTH]
+
+
+@pytest.mark.parametrize("settings", ["served"], indirect=True)
+@pytest.mark.parametrize("part", ["postgres", "seaweed"])
+def test_nothing_is_answered_during_an_outage_and_all_of_it_after(
+    device, store, features, part, request, caplog
+):
+    assert device.ask(numbered(features, 0).pack()).status == "diagnosed"
+    (server := request.getfixturevalue(part)).kill()
+    try:
+        device.send(features.pack())
+        wait_for(lambda: "Nothing is answered" in caplog.text)
+        assert device.link.receive(1.5) is None
+    finally:
+        server.start()
+    assert device.hear().case == features.case
+    assert len(everything(store)) == 2

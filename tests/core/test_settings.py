@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 
 from cxrelay.errors import CxrelayError
@@ -48,3 +50,20 @@ def test_an_error_in_the_environment_names_the_variable(monkeypatch):
 def test_tls_is_the_default_off_loopback():
     assert BrokerSettings(host="broker.invalid").uses_tls
     assert not BrokerSettings().uses_tls
+
+
+@pytest.mark.parametrize(
+    ("written", "is_taken"),
+    [
+        ('host = "10.0.0.2"', False),
+        ('url = "http://example.org"', False),
+        ('url = "https://example.org/cxrelay"', False),
+        ('host = "10.0.0.2"\ncertificate = "site.pem"', True),
+        ('host = "0.0.0.0"\nurl = "https://example.org"', True),
+        ('host = "0.0.0.0"\nurl = "http://localhost:8080"', True),
+    ],
+)
+def test_a_dashboard_that_others_can_reach_needs_https(written, is_taken, tmp_path):
+    (file := tmp_path / "cloud.toml").write_text(f"[dashboard]\n{written}")
+    with nullcontext() if is_taken else pytest.raises(CxrelayError, match="`dashboard`"):
+        assert load_settings(file).dashboard.host != "127.0.0.1"

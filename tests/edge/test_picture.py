@@ -6,19 +6,20 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 from cxrelay.film import Film
 from cxrelay.framing import crop
-from cxrelay_edge.picture import MAX_BYTES, PictureMaker
+from cxrelay_edge.picture import MAX_BYTES, MAX_SHARP_BYTES, PictureMaker
 from tests.films import chest
 
 
-@pytest.fixture(scope="module")
-def picture_of(bundle, encoder):
-    make_picture = PictureMaker(bundle)
+@pytest.fixture(scope="module", params=["small", "sharp"])
+def picture_of(request, bundle, encoder):
+    make_pictures = PictureMaker(bundle)
 
     def make(pixels):
         frame = encoder.frame(Film(np.asarray(pixels, np.float32)))
-        content = make_picture(frame)
-        assert len(content) <= MAX_BYTES
-        return frame, Image.open(BytesIO(content))
+        pictures = make_pictures(frame)
+        assert len(pictures.small) <= MAX_BYTES
+        assert len(pictures.small) < len(pictures.sharp) <= MAX_SHARP_BYTES
+        return frame, Image.open(BytesIO(getattr(pictures, request.param)))
 
     return make
 

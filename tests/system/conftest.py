@@ -7,13 +7,18 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 expect.set_options(timeout=60_000)
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
     chromium = program("chromium")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        yield browser.new_page()
-        browser.close()
+        yield (opened := playwright.chromium.launch(executable_path=chromium, args=QUIET))
+        opened.close()
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context() as context:
+        yield context.new_page()
 
 
 @pytest.fixture
@@ -30,4 +35,4 @@ def start_edge(start, mosquitto):
 
 @pytest.fixture
 def start_worker(start, mosquitto):
-    return lambda: start("worker", CXRELAY_BROKER__PORT=mosquitto.port)
+    return lambda: start("worker", CXRELAY_BROKER__PORT=mosquitto.port, CXRELAY_METRICS__PORT=0)

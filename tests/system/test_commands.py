@@ -8,8 +8,8 @@ import zipfile
 from importlib import metadata
 from io import BytesIO
 from pathlib import Path
-from urllib.request import urlopen
 
+import httpx
 import numpy as np
 import pytest
 from packaging.requirements import Requirement
@@ -26,14 +26,17 @@ from tests.processes import cxrelay, json_lines, program, results_in, wait_for
 RESULT_KEYS = {
     *("file", "case", "status", "reason", "headline", "label", "probabilities", "abnormality"),
     *("flagged", "needs_review", "provisional", "payload_bytes", "features_sha256", "bundle"),
-    *("review_reasons", "previous_headline"),
+    *("review_reasons", "previous_headline", "verdict"),
 }
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_the_demo_diagnoses_a_chest_refuses_a_leg_and_serves_until_stopped(start, stop):
     demo = start("demo")
-    (case,) = json.load(urlopen(f"{demo.dashboard}api/cases"))
+    with httpx.Client(base_url=demo.dashboard, trust_env=False) as browser:
+        assert browser.get("api/cases").status_code == 401
+        assert [browser.get(demo.entry).status_code for _ in range(2)] == [303, 410]
+        (case,) = browser.get("api/cases").json()
     assert f"RG1_UNCR.dcm: {case['headline']}" in demo.output
     assert "RG3_UNCR.dcm: Not assessed" in demo.output
     assert case["flagged"] or case["needs_review"]
@@ -96,7 +99,9 @@ def test_no_identity_leaves_the_device_or_reaches_a_log(start, tmp_path):
                 piece = PicturePiece.unpack(message.payload)
                 pieces[piece.number] = piece
     wait_for(lambda: len(results_in(tmp_path)) == 2)
-    stored = b"".join(path.read_bytes() for path in (tmp_path / "cxrelay-state").glob("cloud.db*"))
+    state = tmp_path / "cxrelay-state"
+    files = [*state.glob("cloud.db*"), *state.glob(".cloud-files/[fp]*/*/*")]
+    stored = b"".join(bytes(path.relative_to(state)) + path.read_bytes() for path in files)
     assert not re.search(rb"PLANTED|987654", stored + up.output.encode())
 
     picture = Image.open(BytesIO(b"".join(pieces[n].content for n in sorted(pieces)))).convert("L")

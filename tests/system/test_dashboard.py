@@ -1,13 +1,28 @@
 """The dashboard in a real browser."""
 
 import json
-from urllib.error import HTTPError
-from urllib.request import Request, urlopen
+import os
+from datetime import UTC, datetime
+from io import BytesIO
+from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image, ImageOps
 from playwright.sync_api import expect
 
+from cxrelay.result import short_code
+from cxrelay.settings import Settings
+from cxrelay.status import Heartbeat
+from cxrelay.topics import Address
+from cxrelay_cloud.store import accounts, devices, open_store
+from tests.dashboards import serving
 from tests.films import chest, saved
+from tests.processes import cxrelay, results_in, wait_for
+from tests.stores import add, add_lab, add_picture, judge, now, webp, with_manifest
+
+MARKUP = "<img src=x onerror=alert(1)>\"'"
+PHONE = {"width": 390, "height": 844}
 
 
 @pytest.fixture
@@ -15,59 +30,293 @@ def up(start):
     return start("up", "--watch", "in", "--port", 0, "--backend", "cpu")
 
 
-def test_a_dropped_film_appears_live_and_opens_with_its_picture_and_heat_map(up, page, tmp_path):
-    page.goto(up.dashboard)
-    expect(page.get_by_role("status")).to_have_text("Live")
-    expect(page.get_by_text("No cases yet")).to_be_visible()
+@pytest.fixture
+def store(bundle, tmp_path):
+    with open_store(Settings(state=tmp_path / "cxrelay-state")) as opened:
+        yield with_manifest(opened, bundle)
 
-    name = "<img src=x onerror=alert(1)>.png"
-    (tmp_path / "in" / name).write_bytes(saved(chest()))
-    expect(page.get_by_role("cell", name=name)).to_be_visible()
-    (tmp_path / "in" / name).unlink()  # the page must not need the device's copy
-    page.locator("tbody a").click()
 
-    (case,) = json.load(urlopen(f"{up.dashboard}api/cases"))
-    expect(page.get_by_role("heading", level=1)).to_contain_text(case["headline"])
-    meters = page.locator("meter").evaluate_all("meters => meters.map(meter => meter.value)")
-    assert meters == sorted(case["probabilities"].values(), reverse=True)
+@pytest.fixture
+def site(store, mosquitto):
+    with serving(Settings(), store, mosquitto) as opened:
+        yield opened
 
-    film, heat = page.get_by_alt_text("The chest X-ray"), page.get_by_alt_text("Heat map")
-    for image in (film, heat):
+
+@pytest.fixture(scope="module")
+def axe():
+    folders = os.environ.get("NODE_PATH", "").split(os.pathsep)
+    if not (
+        found := [path for each in folders if (path := Path(each, "axe-core/axe.min.js")).exists()]
+    ):
+        pytest.skip("axe-core is not installed in NODE_PATH")
+    return found[0].read_text()
+
+
+def film_on(page):
+    film = page.get_by_alt_text("The chest X-ray")
+    for image in (film, page.get_by_alt_text("Heat map")):
         expect(image).not_to_have_js_property("naturalWidth", 0)
-    assert heat.bounding_box() == film.bounding_box()
-    page.get_by_label("Heat map", exact=True).uncheck()
-    expect(heat).to_be_hidden()
-
-    up.kill()
-    expect(page.get_by_role("status")).to_contain_text("Not connected")
+    return film
 
 
-def test_the_dashboard_runs_apart_and_shows_names_as_text(start, mosquitto, page, tmp_path):
-    (tmp_path / "cloud.toml").write_text(
-        f"state = 'cloud'\nport = 0\nbroker.port = {mosquitto.port}"
-    )
-    start("worker", "--config", "cloud.toml")
-    page.goto(start("dashboard", "--config", "cloud.toml").dashboard)
-    site = "<b>St. Mary's</b> #2"
-    edge = start(
-        "edge", CXRELAY_SITE=site, CXRELAY_BACKEND="cpu", CXRELAY_BROKER__PORT=mosquitto.port
-    )
+def test_a_dropped_film_appears_live_and_its_verdict_reaches_the_clinic(up, page, tmp_path):
+    page.goto(up.entry)
+    expect(page.get_by_role("status")).to_have_text("Live")
+    expect(page.get_by_text("No open cases")).to_be_visible()
+    (file := tmp_path / "in" / f"{MARKUP}.png").write_bytes(saved(chest(1200)))
+    expect(page.get_by_role("cell", name=file.name)).to_be_visible()
+    file.unlink()  # nothing that follows may need the device's copy
+
+    for key in ("j", "Enter"):
+        page.keyboard.press(key)
+    expect(film := film_on(page)).to_have_js_property("naturalWidth", 512)
+    page.get_by_role("button", name="Ask for a sharper picture").click()
+    expect(film).to_have_js_property("naturalWidth", 768)
+
+    page.get_by_label("Note for the clinic").fill(MARKUP)
+    page.get_by_role("heading", level=1).click()
+    for key in ("c", "Enter"):
+        page.keyboard.press(key)
+    expect(page.get_by_text("The clinic's device has it")).to_be_visible()
+    verdict = wait_for(lambda: results_in(tmp_path)[file.name]["verdict"])
+    assert (verdict["outcome"], verdict["note"], verdict["by"]) == ("confirmed", MARKUP, "operator")
+    report = json.loads(cxrelay("export", "--format", "fhir", cwd=tmp_path).stdout)["entry"][1]
+    assert report["resource"]["status"] == "final"
+
+    page.goto(up.page)
+    expect(page.get_by_text(verdict["headline"])).to_be_visible()
+    expect(page.get_by_text(MARKUP, exact=True)).to_be_visible()
+
+
+def test_a_verdict_waits_for_a_device_that_is_off(
+    start, start_edge, start_worker, mosquitto, page, tmp_path
+):
+    edge, _ = start_edge(site=MARKUP), start_worker()
+    dashboard = start("dashboard", CXRELAY_BROKER__PORT=mosquitto.port, CXRELAY_DASHBOARD__PORT=0)
     edge.wait_for_output("Watching")
     (tmp_path / "cxrelay-inbox" / "Jane Doe.png").write_bytes(saved(chest()))
+    wait_for(lambda: results_in(tmp_path))
+    edge.kill()
 
-    expect(page.get_by_role("cell", name=site)).to_be_visible()
+    said = cxrelay("user", "add", "Reader", "--role", "clinician", "--site", MARKUP, cwd=tmp_path)
+    page.goto(dashboard.dashboard + said.stdout.rpartition(":8080/")[2].strip())
+    page.get_by_label("Password").fill("a long password")
+    page.keyboard.press("Enter")
+    page.get_by_role("link", name="Fleet").click()
+    expect(page.get_by_role("row", name=MARKUP)).to_contain_text("Silent")
+    page.get_by_role("link", name=MARKUP).click()
     assert "Jane" not in page.content()
+    page.locator("[data-row]").click()
+    page.get_by_role("button", name="No finding").click()
+    expect(page.get_by_role("alert")).to_contain_text("say why")
+    page.get_by_label("Note for the clinic").fill("Old scars")
+    page.get_by_role("button", name="No finding").click()
+    expect(page.get_by_text("On its way to the clinic")).to_be_visible()
+
+    dashboard.kill()  # only the store and the worker remember it
+    start_edge(site=MARKUP)
+    wait_for(
+        lambda: (
+            results_in(tmp_path)["Jane Doe.png"]["headline"] == "Clinician overrules: no finding"
+        )
+    )
 
 
-@pytest.mark.parametrize(
-    ("path", "headers", "status"),
-    [
-        ("api/cases", {"Host": "elsewhere.invalid"}, 400),
-        ("cases/7", {}, 404),
-        (f"cases/{10**30}", {}, 422),
-    ],
-)
-def test_a_wrong_request_is_turned_away(up, path, headers, status):
-    with pytest.raises(HTTPError) as refusal:
-        urlopen(Request(up.dashboard + path, headers=headers))
-    assert refusal.value.code == status
+def test_the_heat_lies_on_the_same_anatomy_whatever_the_films_margins_and_shape(up, page, tmp_path):
+    """Where the screen is hottest, the patch of film beneath is looked for in the plain film."""
+    plain = Image.fromarray(chest(900))
+    films = {
+        "plain": plain,
+        "margins": ImageOps.expand(plain, (500, 40, 30, 260), 255),
+        "wide": plain.resize((plain.width * 13 // 10, plain.height)),
+    }
+    page.goto(up.entry)
+    places = {}
+    for name, pixels in films.items():
+        (tmp_path / "in" / f"{name}.png").write_bytes(saved(pixels))
+        page.set_viewport_size(PHONE if name == "margins" else {"width": 1300, "height": 800})
+        page.goto(up.dashboard)
+        page.get_by_role("row", name=f"{name}.png").click()
+        film, glass = film_on(page), page.locator("#glass").bounding_box()
+        hot = np.asarray(Image.open(BytesIO(film.screenshot())).convert("RGB"), float)
+        page.keyboard.press("h")
+        cold = Image.open(BytesIO(film.screenshot())).convert("L")
+        assert cold.width <= glass["width"] + 2  # all of it is in sight
+        assert cold.height <= glass["height"] + 2
+        assert (cold.width / cold.height > 1.2) == (name == "wide")
+        redness = hot[..., 0] - hot[..., 1]
+        rows, columns = np.nonzero(redness > 0.8 * redness.max())
+        sides = [columns < cold.width / 2, columns >= cold.width / 2]
+        spots = [(columns[side].mean(), rows[side].mean()) for side in sides if side.any()]
+        places[name] = [place_in(plain, cold, spot) for spot in spots]
+
+    # RG1's two largest masses, read off the film.
+    masses = np.array([(0.29, 0.53), (0.72, 0.40)])
+    for name, found in places.items():
+        assert all(np.hypot(*(masses - each).T).min() < 0.08 for each in found), (name, places)
+
+
+def place_in(whole, part, spot):
+    """Where a spot of `part` lies in `whole`, of which it is some crop at some scale."""
+    target = np.asarray(part.resize((32, 32)), float)[6:, 3:-3].ravel()
+    small, starts, ends = whole.resize((128, 128)), np.arange(0, 21, 3), np.arange(86, 129, 3)
+
+    def likeness(box):
+        return np.corrcoef(
+            np.asarray(small.resize((32, 32), box=box), float)[6:, 3:-3].ravel(), target
+        )[0, 1]
+
+    boxes = [
+        (left, top, right, bottom)
+        for left in starts
+        for top in starts
+        for right in ends[-7:]
+        for bottom in ends
+    ]
+    box = np.array(best := max(boxes, key=likeness)) / 128
+    assert likeness(best) > 0.9
+    return box[:2] + np.divide(spot, part.size) * (box[2:] - box[:2])
+
+
+def test_the_film_zooms_with_its_heat_map_and_takes_a_window(site, store, page):
+    Image.linear_gradient("L").resize((300, 200)).save(picture := BytesIO(), "WEBP")
+    add_picture(store, case := add(store), picture.getvalue())
+    page.goto(site.link(site.user("viewer")))
+    page.goto(f"{site.url}cases/{case.id}")
+    film, heat = film_on(page), page.get_by_alt_text("Heat map")
+    before = film.bounding_box()
+    page.get_by_label("Zoom").fill("2")
+    assert film.bounding_box() == heat.bounding_box()
+    assert film.bounding_box()["width"] == pytest.approx(2 * before["width"], abs=1)
+
+    page.keyboard.press("0")
+    expect(page.get_by_label("Zoom")).to_have_value("1")
+    page.get_by_role("slider", name="Heat map").fill("0")
+    page.get_by_label("Window width").fill("0.5")
+    greys = np.asarray(
+        Image.open(BytesIO(film.screenshot())).convert("L").resize((3, 8), Image.NEAREST)
+    )
+    assert greys[:, 1] == pytest.approx([0, 0, 32, 96, 160, 224, 255, 255], abs=8)
+    expect(page.get_by_role("button", name="Confirm")).to_have_count(0)
+
+
+def test_a_lost_connection_shows_and_no_case_is_missed_when_it_returns(
+    site, store, page, mosquitto
+):
+    page.goto(site.link(user := site.user()))
+    expect(page.get_by_role("status")).to_have_text("Live")
+    mosquitto.kill()
+    expect(page.get_by_role("alert")).to_contain_text("connection is lost")
+    case = add(store)
+    mosquitto.start()
+    expect(page.get_by_role("cell", name=short_code(case.key))).to_be_visible()
+    expect(page.get_by_role("alert")).to_be_hidden()
+
+    accounts.remove(store, "test", user)
+    site.program(site.user()).post(f"/api/cases/{case.id}/picture-request")
+    expect(page.get_by_role("alert")).to_contain_text("session has ended")
+
+
+def test_the_second_of_two_clinicians_is_told_and_keeps_their_note(site, store, page):
+    case, other = add(store), add(store, "covid")
+    page.goto(site.link(site.user(name="Second")))
+    page.goto(f"{site.url}cases/{case.id}")
+    page.get_by_label("Note for the clinic").fill("Only scars")
+    site.program(site.user(name="First")).post(
+        f"/api/cases/{case.id}/verdict", json={"revision": 1, "label": "tuberculosis"}
+    )
+    expect(page.get_by_role("heading", name="Verdict by First")).to_be_visible()
+    page.get_by_role("button", name="No finding").click()
+    expect(page.get_by_role("alert")).to_contain_text("Nothing was saved")
+    assert now(store, case).case.verdict.by == "First"
+    page.get_by_role("button", name="No finding").click()
+    expect(page.get_by_role("heading", name="Verdict by Second")).to_be_visible()
+    assert now(store, case).case.verdict.note == "Only scars"
+    page.keyboard.press("n")
+    expect(page).to_have_url(f"{site.url}cases/{other.id}")
+
+
+def test_a_case_is_found_given_a_lab_result_withdrawn_and_erased(site, store, page):
+    case, other = add(store), add(store, "covid")
+    page.goto(site.link(site.user("admin")))
+    page.get_by_label("Finding").select_option("covid")
+    page.get_by_role("button", name="Apply").click()
+    expect(page.locator("tbody .code")).to_have_text([short_code(other.key)])
+    page.keyboard.press("/")
+    page.keyboard.type(short_code(case.key) + "\n")
+    page.get_by_role("row", name=short_code(case.key)).click()
+
+    page.get_by_text("Add a lab result").click()
+    page.get_by_label("Result").select_option("Negative")
+    page.get_by_role("button", name="Save result").click()
+    expect(page.locator("#labs")).to_contain_text("Negative for tuberculosis")
+    page.get_by_text("Withdraw this case").click()
+    page.get_by_label("Reason").fill("A phantom")
+    page.get_by_role("button", name="Withdraw").click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Withdrawn")
+    page.get_by_text("Erase this case").click()
+    page.get_by_label("This cannot be undone").check()
+    page.get_by_role("button", name="Erase for good").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Case erased")
+    assert page.goto(f"{site.url}cases/{case.id}").status == 404
+
+
+@pytest.mark.parametrize("is_full", [False, True])
+def test_every_page_is_accessible_fits_a_phone_and_shows_markup_as_text(
+    site, store, page, axe, is_full
+):
+    admin, faults = site.user("admin", name=MARKUP), []
+    page.on("pageerror", faults.append)
+    page.on(
+        "console",
+        lambda message: "Content Security" in message.text and faults.append(message.text),
+    )
+    paths = [
+        "",
+        "fleet",
+        "programme",
+        "users",
+        "audit",
+        "account",
+        "login",
+        "cases/999",
+        "?code=zz",
+    ]
+    if is_full:
+        address = Address(MARKUP + "W" * 25, MARKUP)
+        flagged, _, clear = (
+            add(store, label, address, under_15=label == "covid")
+            for label in ("tuberculosis", "covid", "normal")
+        )
+        add_picture(store, flagged, webp())
+        judge(store, flagged, "normal", MARKUP + "W" * 200, by=MARKUP)
+        add_lab(store, flagged, "covid", True, MARKUP)
+        counts = dict.fromkeys(("backlog", "pictures_waiting", "refused_in_24_h", "free_mb"), 3)
+        names = dict.fromkeys(("version", "bundle", "backend"), MARKUP)
+        devices.note_status(
+            store, address, Heartbeat(time=datetime.now(UTC), faults=[MARKUP], **counts, **names)
+        )
+        other = site.user("viewer", {address.site})
+        paths += [
+            "?state=all",
+            f"users/{other.id}",
+            "api/docs",
+            f"invitation/{accounts.invite(store, MARKUP, other)}",
+        ]
+        paths += [f"cases/{number}" for number in range(flagged.id, clear.id + 1)]
+
+    page.goto(site.link(admin))
+    for path in paths:
+        page.goto(site.url + path)
+        page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
+        page.evaluate(axe)
+        for size in ({"width": 1280, "height": 800}, PHONE):
+            page.set_viewport_size(size)
+            found = page.evaluate("axe.run({resultTypes: ['violations']})")["violations"]
+            assert [(each["id"], each["nodes"][0]["html"]) for each in found] == [], path
+            assert page.evaluate("document.documentElement.scrollWidth") <= size["width"], path
+        assert page.locator("img[src=x]").count() == 0
+        if path in ("", "fleet", "programme"):
+            expect(page.locator("main .empty")).to_have_count(not is_full)
+            assert (MARKUP in page.locator("main").inner_text()) == is_full
+    assert faults == []

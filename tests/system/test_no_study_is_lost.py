@@ -4,15 +4,22 @@ import json
 import random
 import resource
 import shutil
+import subprocess
+import sys
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from pydicom.uid import ExplicitVRLittleEndian
 from pynetdicom import AE
 
-from cxrelay_cloud.store import Store
+from benchmarks import servers
+from cxrelay.settings import Settings
+from cxrelay_cloud.store import open_store
+from cxrelay_cloud.store.cases import Rank
 from tests.films import another_chest, dataset, dicom, saved
-from tests.processes import FULL_SIZE, json_lines, results_in, wait_for
+from tests.processes import FULL_SIZE, cxrelay, json_lines, results_in, running, wait_for
+from tests.stores import everything, variant
 
 FILMS = 200 if FULL_SIZE else 32
 STUDIES, ROUNDS = (1000, 21) if FULL_SIZE else (48, 3)
@@ -46,10 +53,10 @@ def assert_each_film_is_answered_and_stored_once(folder, count, *film_folders):
         }
 
     assert by_film(written.values()) == by_film(direct)
-    with closing(Store(folder / "cxrelay-state")) as store:
-        for case in store:
-            if case.diagnosis.result.needs_clinician:
-                wait_for(lambda case=case: store.picture(case.id), 600)
+    with open_store(Settings(state=folder / "cxrelay-state")) as store:
+        wait_for(
+            lambda: all(case.picture or case.rank is Rank.CLEAR for case in everything(store)), 600
+        )
 
 
 def test_studies_survive_three_kills_of_up(start, tmp_path):
@@ -127,18 +134,43 @@ def test_studies_survive_random_kills_link_cuts_and_a_full_disk(
     )
 
 
-def test_a_study_waits_for_a_worker_that_has_its_bundle(
-    start, start_edge, start_worker, mosquitto, bundle, tmp_path
+def test_a_device_changes_its_bundle_and_back_while_it_runs(
+    start_edge, start_worker, bundle, tmp_path
 ):
-    other = shutil.copytree(bundle.folder, tmp_path / "other")
-    manifest = bundle.manifest.model_dump()
-    manifest["preprocessing"]["margin"] += 0.01
-    (other / "manifest.json").write_text(json.dumps(manifest))
+    def bundle_of(number):
+        drop(tmp_path, [number])
+        return wait_for(lambda: results_in(tmp_path).get(f"{number}.png"))["bundle"]
 
-    wrong = start("worker", CXRELAY_BROKER__PORT=mosquitto.port, CXRELAY_BUNDLE=other)
-    drop(tmp_path, [0])
-    start_edge().wait_for_output("is held")
-    wrong.kill()
-    assert not results_in(tmp_path)
-    start_worker()
-    assert wait_for(lambda: results_in(tmp_path))["0.png"]["bundle"] == bundle.id
+    newer, broken = (variant(bundle, tmp_path / name, margin=0.01) for name in ("newer", "broken"))
+    (broken.folder / "head.tflite").write_bytes(b"damaged")
+    edge, _ = start_edge(), start_worker()
+    assert bundle_of(0) == bundle.id
+    for refused, cause in {
+        broken.folder: "differs from its hash",
+        "--rollback": "no earlier",
+    }.items():
+        assert cause in cxrelay("install", refused, cwd=tmp_path, check=False).stderr
+
+    cxrelay("install", newer.folder, cwd=tmp_path)
+    edge.wait_for_output(f"Running bundle {newer.id}")
+    drop(tmp_path, [1])
+    edge.wait_for_output("is held")
+    cxrelay("publish", newer.folder, cwd=tmp_path)
+    shutil.rmtree(newer.folder)
+    assert wait_for(lambda: results_in(tmp_path).get("1.png"))["bundle"] == newer.id
+
+    cxrelay("install", "--rollback", cwd=tmp_path)
+    edge.wait_for_output(f"(?s){newer.id}.*Running bundle {bundle.id}")
+    assert bundle_of(2) == bundle.id
+
+
+def test_a_fleets_studies_survive_kills_of_workers_broker_and_database(tmp_path):
+    for name in ("mosquitto", "weed", "initdb"):
+        running(servers.program, name)
+    size = [] if FULL_SIZE else ["--devices=40", "--studies=400", "--rate=20"]
+    command = [sys.executable, "-m", "benchmarks.fleet", "--json", *size]
+    figures = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
+    counts = [figures[name] for name in ("sent", "answered", "stored", "stored_once_with_features")]
+    assert counts == [10_000 if FULL_SIZE else 400] * 4
+    assert figures["kills"] >= 3
+    assert figures["repeats"] > 0

@@ -5,6 +5,8 @@ from fastapi import APIRouter, Depends
 from cxrelay_cloud.dashboard.context import check_csrf
 from cxrelay_cloud.dashboard.pages import account, admin, case, login, overviews
 
+MODULES = overviews, case, login, account, admin
+
 router = APIRouter(include_in_schema=False, dependencies=[Depends(check_csrf)])
-for module in (overviews, case, login, account, admin):
+for module in MODULES:
     router.include_router(module.router)

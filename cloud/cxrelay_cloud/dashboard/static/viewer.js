@@ -8,6 +8,8 @@ const { zoom, heat, level, width } = form.elements;
 let zoomed = 1;
 
 function show() {
+  const film = glass.querySelector("img");
+  if (film?.naturalHeight) glass.style.setProperty("--aspect", film.naturalWidth / film.naturalHeight);
   // About the middle of what is in view.
   const growth = zoom.valueAsNumber / zoomed;
   const left = (glass.scrollLeft + glass.clientWidth / 2) * growth - glass.clientWidth / 2;
@@ -29,6 +31,7 @@ function zoomBy(factor) {
 
 form.addEventListener("input", show);
 form.addEventListener("reset", () => setTimeout(show));
+glass.addEventListener("load", show, { capture: true });
 glass.addEventListener("dblclick", () => zoomBy(zoomed > 1 ? 0 : 2.5));
 glass.addEventListener("pointermove", (event) => {
   if (event.buttons && event.pointerType === "mouse") glass.scrollBy(-event.movementX, -event.movementY);

@@ -1,0 +1,130 @@
+"""A cloud as it is deployed: Mosquitto with TLS and its rules, PostgreSQL, S3 and real services."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import httpx
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+from benchmarks.clinic import wait_for
+from benchmarks.servers import DUMMY_AWS, Mosquitto, Postgres, Seaweed, free_ports
+from cxrelay.settings import BrokerSettings, S3Settings, Settings
+from cxrelay_cloud.enrolment.authority import Authority
+from cxrelay_cloud.enrolment.keys import CLOUD
+
+
+@dataclass(frozen=True)
+class Service:
+    process: psutil.Popen
+    url: str  # of its health, its metrics, or its pages
+
+    @property
+    def processes(self) -> list[psutil.Process]:
+        return [self.process, *self.process.children()]
+
+    def is_healthy(self) -> bool:
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{self.url}healthz", trust_env=False).status_code == 200
+        return False
+
+    def diagnosed(self) -> int:
+        families = text_string_to_metric_families(
+            httpx.get(f"{self.url}metrics", trust_env=False).text
+        )
+        samples = (sample for family in families for sample in family.samples)
+        return int(sum(each.value for each in samples if each.labels == {"status": "diagnosed"}))
+
+    def kill(self) -> None:
+        with suppress(psutil.NoSuchProcess):
+            for each in self.processes:
+                each.kill()
+        self.process.wait()
+
+
+@dataclass
+class Cloud:
+    home: Path
+    authority: Authority
+    broker: Mosquitto
+    postgres: Postgres
+    seaweed: Seaweed
+    settings: Settings
+    services: list[Service] = field(default_factory=list)
+
+    def client(self, name: str) -> BrokerSettings:
+        """With a new certificate in that name."""
+        given, pem = self.authority.issue(name), self.home / re.sub(r"\W", "-", name)
+        pem.write_bytes(given.certificate + given.key)
+        return BrokerSettings(
+            port=self.broker.port, ca_file=self.authority.folder / "ca.pem", certificate=pem
+        )
+
+    def start(self, command: str) -> Service:
+        """A dashboard, or a worker of one process."""
+        database, s3, (port,) = self.settings.database, self.settings.s3, free_ports(1)
+        assert database
+        assert s3
+        settings = {
+            "DATABASE": database.get_secret_value(),
+            "S3": s3.model_dump_json(),
+            "BROKER": self.client(CLOUD).model_dump_json(),
+            "PROCESSES": 1,
+            "METRICS__PORT": port,
+            "DASHBOARD__PORT": port,
+        }
+        environment = os.environ | {f"CXRELAY_{key}": str(value) for key, value in settings.items()}
+        process = psutil.Popen(
+            [sys.executable, "-c", "from cxrelay.cli import main; main()", command],
+            cwd=self.home,
+            env=environment | {"TMPDIR": str(self.home)},
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        self.services.append(Service(process, f"http://127.0.0.1:{port}/"))
+        return self.services[-1]
+
+    def start_and_wait(self, command: str) -> Service:
+        wait_for((service := self.start(command)).is_healthy, 0.1)
+        return service
+
+
+@contextmanager
+def open_real_cloud() -> Iterator[Cloud]:
+    os.environ |= DUMMY_AWS
+    with ExitStack() as stack:
+        home = Path(stack.enter_context(TemporaryDirectory(prefix="cxrelay-cloud-")))
+        (authority := Authority(home / "authority")).certify_broker(["127.0.0.1"])
+        broker = stack.enter_context(Mosquitto(authority.folder))
+        postgres, seaweed = stack.enter_context(Postgres()), stack.enter_context(Seaweed())
+        s3 = S3Settings.model_validate(
+            {"bucket": seaweed.new_bucket(), "endpoint": seaweed.endpoint}
+        )
+        settings = Settings.model_validate({"database": postgres.new_database(), "s3": s3})
+        cloud = Cloud(home, authority, broker, postgres, seaweed, settings)
+        try:
+            yield cloud
+        finally:
+            for service in cloud.services:
+                service.kill()
+
+
+def cpu_seconds(processes: list[psutil.Process]) -> float:
+    """With that of their children that have ended."""
+    return float(sum(sum(each.cpu_times()[:4]) for each in processes))
+
+
+def megabytes(processes: list[psutil.Process]) -> float:
+    """Pages that processes share are counted once."""
+    total = 0
+    for each in processes:
+        with suppress(psutil.NoSuchProcess):
+            total += each.memory_full_info().pss
+    return total / 1e6

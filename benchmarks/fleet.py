@@ -1,0 +1,136 @@
+"""A fleet sends its studies while the workers, the broker and the database are killed under it.
+
+`ratio` is the studies answered, over those answered with no repeat. That is all that a device
+which trusted the broker's acknowledgement would have had.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from threading import Event
+
+import click
+import numpy as np
+import psutil
+
+from benchmarks.clinic import show
+from benchmarks.cloud import Cloud, megabytes, open_real_cloud
+from benchmarks.crowd import Crowd, data_option, features_of, films
+from benchmarks.seed import fleet_of
+from benchmarks.servers import Server
+from cxrelay.topics import Identity
+from cxrelay_cloud.store import open_store, worklist
+from cxrelay_cloud.store.blobs import case_blob
+from cxrelay_cloud.store.worklist import Filter
+
+WORKERS = 2
+DOWN_S = 3
+CALM_SHARE = 0.2  # of the studies, before the first kill
+
+
+def wreak_havoc(cloud: Cloud, progress: Callable[[], float], killed: Callable[[], None]) -> None:
+    def workers(count: int) -> None:
+        for worker in cloud.services[:count]:
+            worker.kill()
+            cloud.services.remove(worker)
+        killed()
+        time.sleep(DOWN_S)
+        for _ in range(count):
+            cloud.start("worker")
+
+    def server(which: Server) -> None:
+        which.kill()
+        killed()
+        time.sleep(DOWN_S)
+        which.start()
+
+    plan: dict[float, Callable[[], None]] = {
+        CALM_SHARE + 0.05: lambda: workers(1),
+        0.4: lambda: server(cloud.broker),
+        0.6: lambda: server(cloud.postgres),
+        0.8: lambda: workers(WORKERS),
+    }
+    for share, blow in plan.items():
+        while progress() < share:
+            time.sleep(0.05)
+        blow()
+
+
+def watch_memory(cloud: Cloud, stop: Event) -> dict[str, float]:
+    worker = broker = 0.0
+    while not stop.wait(1):
+        with suppress(psutil.NoSuchProcess):
+            worker = max([worker, *(megabytes(each.processes) for each in cloud.services[:])])
+            broker = max(broker, megabytes(cloud.broker.processes))
+    return {"worker_peak_mb": worker, "broker_peak_mb": broker}
+
+
+def stored(cloud: Cloud, crowd: Crowd) -> dict[str, float]:
+    sent = {Identity(study.device.address, study.features.case) for study in crowd.studies}
+    with open_store(cloud.settings) as store:
+        rows = [
+            case.identity for page in worklist.oldest_first(store, None, Filter()) for case in page
+        ]
+        blobs = set(store.blobs)
+    once = [each for each, count in Counter(rows).items() if count == 1 and each in sent]
+    return {
+        "stored": len(rows),
+        "stored_once_with_features": sum(case_blob("features", *each) in blobs for each in once),
+    }
+
+
+def percentiles(name: str, seconds: list[float]) -> dict[str, float]:
+    return {f"{name}_p{rank}_s": float(np.percentile(seconds, rank)) for rank in (50, 95, 99, 100)}
+
+
+@click.command(help=__doc__)
+@click.option("--json", "as_json", is_flag=True)
+@click.option("--devices", type=click.IntRange(1), default=1000, show_default=True)
+@click.option("--studies", type=click.IntRange(10), default=10_000, show_default=True)
+@click.option("--rate", type=click.FloatRange(1), default=80, show_default=True, help="A second.")
+@data_option
+def main(as_json: bool, devices: int, studies: int, rate: float, data: Path | None) -> None:
+    features, kills = features_of(films(data)[:studies]), []
+    with open_real_cloud() as cloud, ThreadPoolExecutor() as threads:
+        for _ in range(WORKERS):
+            cloud.start_and_wait("worker")
+        crowd, stop = Crowd(cloud, fleet_of(devices), features), Event()
+        # Each blow waits for answers, so that it lands on a cloud that is at work.
+        havoc = threads.submit(
+            wreak_havoc,
+            cloud,
+            lambda: 1 if stop.is_set() else crowd.answered / studies,
+            lambda: kills.append(1),
+        )
+        memory, started = threads.submit(watch_memory, cloud, stop), time.monotonic()
+
+        def keep_pace() -> bool:
+            while len(crowd.studies) < min(studies, (time.monotonic() - started) * rate):
+                crowd.take_film()
+            return crowd.answered == studies
+
+        try:
+            crowd.run_until(keep_pace)
+            seconds, felt = time.monotonic() - started, len(kills)
+        finally:
+            stop.set()
+        havoc.result()
+        counts = {"devices": devices, "sent": len(crowd.studies), "answered": crowd.answered}
+        figures = counts | stored(cloud, crowd) | {"kills": felt, "seconds": seconds}
+
+    answered = [study for study in crowd.studies if study.latency]
+    latencies = [study.latency for study in answered if study.latency]
+    figures |= percentiles("latency", latencies) | percentiles(
+        "calm_latency", latencies[: int(CALM_SHARE * studies)]
+    )
+    figures |= memory.result() | {"repeats": sum(study.sends - 1 for study in answered)}
+    show(figures | {"ratio": len(answered) / sum(study.sends == 1 for study in answered)}, as_json)
+    if {figures[name] for name in ("answered", "stored", "stored_once_with_features")} != {studies}:
+        raise click.ClickException("Not every study was answered and stored exactly once.")
+
+
+if __name__ == "__main__":
+    main()

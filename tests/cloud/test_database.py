@@ -1,0 +1,57 @@
+import pytest
+
+from cxrelay.errors import CxrelayError, StorageError
+from cxrelay.settings import Settings
+from cxrelay_cloud.store import open_store
+from cxrelay_cloud.store.database import postgres_url
+from tests.processes import free_port
+
+
+@pytest.mark.parametrize(
+    ("url", "mode"),
+    [
+        ("postgresql://u@db.example.org/c", "verify-full"),
+        ("postgres://u@/c?host=db.example.org", "verify-full"),
+        ("postgresql://u@db.example.org/c?sslmode=disable", "disable"),
+        ("postgresql+psycopg://u@127.0.0.1/c", None),
+        ("postgresql:///c?host=/run/postgresql", None),
+    ],
+)
+def test_a_database_off_loopback_is_verified_unless_its_url_says_otherwise(url, mode):
+    assert postgres_url(url).query.get("sslmode") == mode
+
+
+@pytest.mark.parametrize(
+    "url", ["cloud.db", "mysql://u:PLANTED@h/c", "postgresql://u:PLANTED@h:port/c"]
+)
+def test_a_wrong_url_is_explained_and_not_repeated(url):
+    with pytest.raises(CxrelayError, match="is a URL such as") as refusal:
+        postgres_url(url)
+    assert "PLANTED" not in str(refusal.value)
+
+
+def test_a_database_that_is_down_is_named_without_its_password(tmp_path):
+    settings = Settings(
+        state=tmp_path, database=f"postgresql://u:PLANTED@127.0.0.1:{free_port()}/c"
+    )
+    with pytest.raises(StorageError, match=r"c at 127\.0\.0\.1") as refusal, open_store(settings):
+        pass
+    assert "PLANTED" not in str(refusal.value)
+
+
+def test_a_missing_bucket_is_named(new_settings):
+    settings = new_settings("served")
+    wrong = settings.model_copy(
+        update={"s3": settings.s3.model_copy(update={"bucket": "mistyped"})}
+    )
+    with pytest.raises(StorageError, match=r"mistyped.*NoSuchBucket"), open_store(wrong):
+        pass
+
+
+def test_a_file_that_is_no_database_is_named(tmp_path):
+    (tmp_path / "cloud.db").write_text("no database" * 100)
+    with (
+        pytest.raises(CxrelayError, match=r"cloud\.db is damaged"),
+        open_store(Settings(state=tmp_path)),
+    ):
+        pass

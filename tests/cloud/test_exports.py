@@ -1,0 +1,117 @@
+import csv
+import json
+import zipfile
+from io import BytesIO, StringIO
+
+import pytest
+from fhir.resources.R4B.bundle import Bundle as FhirBundle
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.seed import fleet_of, seed
+from cxrelay.film import decode_film
+from cxrelay.topics import Address
+from cxrelay_cloud.exports import export
+from cxrelay_cloud.exports.spreadsheet import as_csv
+from cxrelay_cloud.store.worklist import Filter
+from cxrelay_edge.picture import PictureMaker
+from tests.films import chest, saved
+from tests.processes import cxrelay, json_lines
+from tests.stores import SOUTH, add, add_lab, add_picture, judge, withdraw
+
+
+@pytest.fixture
+def settings(new_settings):
+    return new_settings("local")
+
+
+def exported(store, name):
+    return b"".join(export(store, None, Filter(), name))
+
+
+def test_the_command_filters_by_site_and_date(store, settings):
+    add(store), judge(store, south := add(store, "covid", SOUTH), "covid")
+    command, today = ("export", "--state", settings.state), f"{south.received_at:%Y-%m-%d}"
+    (record,) = json_lines(*command, "--site", SOUTH.site, "--since", today, "--until", today)
+    assert (record["case"], record["flagged"], record["state"]) == (
+        south.key,
+        ["covid"],
+        "reviewed",
+    )
+    assert record["headline"] == record["verdict"]["headline"] == "Clinician confirms: COVID-19"
+    assert json_lines(*command, "--until", "2020-01-01") == []
+    assert "Did you mean North?" in cxrelay(*command, "--site", "north", check=False).stderr
+
+
+def test_a_spreadsheet_gets_text_as_text_and_numbers_as_numbers(store):
+    case = add(store, address=Address("=cmd|' /C calc'!A0", "Klinik Süd"))
+    judge(store, case, "normal", '+1, "quoted"\nand more', by="@name")
+    add_lab(store, case, "tuberculosis", False)
+    content = exported(store, "csv")
+    (row,) = csv.DictReader(StringIO(content.decode("utf-8-sig"), ""))
+    assert content.startswith(b"\xef\xbb\xbf")
+    assert (row["site"], row["device"]) == ("'=cmd|' /C calc'!A0", "Klinik Süd")
+    assert (row["verdict_note"], row["verdict_by"]) == ('\'+1, "quoted"\nand more', "'@name")
+    assert (row["probability_tuberculosis"], row["lab_tuberculosis"]) == ("0.91", "negative")
+
+
+@given(st.lists(st.text(' =+-@;,"\t\r\nab'), min_size=1), st.sampled_from(",;\t"))
+def test_no_cell_is_a_formula_whatever_the_spreadsheets_separator(cells, separator):
+    rows = csv.reader(StringIO(as_csv([["case", *cells]]).decode(), ""), delimiter=separator)
+    assert not any(cell.lstrip(" ").startswith(tuple("=+-@")) for row in rows for cell in row)
+
+
+def test_fhir_is_valid_and_final_only_once_a_clinician_has_spoken(store):
+    assert FhirBundle.model_validate_json(exported(store, "fhir")).entry is None
+    _, signed, changed, void = (add(store, address=SOUTH) for _ in range(4))
+    judge(store, signed, "tuberculosis", by="Dr <b>")
+    judge(store, changed, "tuberculosis"), judge(store, changed, "@other", "A mass")
+    withdraw(store, void)
+
+    content = exported(store, "fhir")
+    entries = {
+        entry.fullUrl: entry.resource for entry in FhirBundle.model_validate_json(content).entry
+    }
+    reports = [each for each in entries.values() if each.get_resource_type() == "DiagnosticReport"]
+    assert [each.status for each in reports] == [
+        "preliminary",
+        "final",
+        "amended",
+        "entered-in-error",
+    ]
+    assert (reports[0].resultsInterpreter, reports[1].resultsInterpreter[0].display) == (
+        None,
+        "Dr <b>",
+    )
+    assert reports[2].conclusion == "Clinician overrules: another abnormality\nA mass"
+    scores = [entries[each.reference] for each in reports[0].result]
+    assert [float(each.valueQuantity.value) for each in scores] == [96, 3, 3, 91]
+    assert [each.interpretation[0].coding[0].code for each in scores[1:]] == ["NEG", "NEG", "POS"]
+    assert entries[scores[0].device.reference].get_resource_type() == "Device"
+    assert len(entries) == len(json.loads(content)["entry"]) == 1 + 4 * 5
+    assert exported(store, "fhir") == content
+
+
+@pytest.mark.parametrize("name", ["jsonl", "csv", "fhir"])
+def test_an_export_is_given_a_page_at_a_time(store, name):
+    seed(store, 1200, fleet_of(2))
+    parts = list(export(store, None, Filter(), name))
+    assert max(map(len, parts)) < sum(map(len, parts)) / 2
+    if name == "fhir":
+        assert len(json.loads(b"".join(parts))["entry"]) == 1 + 1200 * 5
+
+
+def test_reviewed_films_export_as_a_manifest_that_evaluate_reads(store, bundle, encoder, tmp_path):
+    picture = PictureMaker(bundle)(encoder.frame(decode_film(saved(chest(900))))).small
+    for label in ("tuberculosis", "normal", "@other", None):
+        add_picture(store, case := add(store), picture)
+        if label:
+            judge(store, case, label, "so")
+    judge(store, add(store), "tuberculosis")  # with no picture
+    zipfile.ZipFile(BytesIO(exported(store, "labelled"))).extractall(films := tmp_path / "films")
+
+    rows = list(csv.DictReader((films / "manifest.csv").read_text().splitlines()))
+    assert [row["label"] for row in rows] == ["tuberculosis", "normal"]
+    cxrelay("evaluate", "default", films, "--out", tmp_path / "report.html")
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["films"], report["refused"]) == (2, 0)

@@ -1,0 +1,73 @@
+"""What is in `deploy`, each before its own validator and against the code that it starts."""
+
+import json
+import os
+import re
+import subprocess
+
+from cfnlint.decode import cfn_yaml
+
+from benchmarks.servers import DEPLOY
+from cxrelay.settings import load_settings
+from cxrelay.topics import FROM_DEVICES, TO_DEVICES
+from tests.processes import CXRELAY, program
+
+
+def checked(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    return done.stdout
+
+
+def settings_from(environment, monkeypatch):
+    for name, value in environment.items():
+        if name.startswith("CXRELAY_"):
+            monkeypatch.setenv(name, value)
+    return load_settings(None)
+
+
+def test_compose_takes_its_file_and_cxrelay_takes_the_settings_in_it(monkeypatch):
+    command = program("docker-compose"), "-f", DEPLOY / "compose.yaml", "--profile", "admin"
+    secrets = {"DATABASE_PASSWORD": "p@ss/word", "S3_PASSWORD": "other"}
+    services = json.loads(
+        checked(*command, "config", "--format", "json", env=os.environ | secrets)
+    )["services"]
+    assert {"broker", "postgres", "s3", "worker", "dashboard"} <= set(services)
+    settings = settings_from(services["admin"]["environment"], monkeypatch)
+    assert (settings.broker.uses_tls, settings.s3.bucket, bool(settings.authority)) == (
+        True,
+        "cxrelay",
+        True,
+    )
+    published = {
+        (name, port.get("host_ip"))
+        for name, service in services.items()
+        for port in service.get("ports", ())
+    }
+    assert published == {("broker", None), ("dashboard", "127.0.0.1")}
+
+
+def test_systemd_takes_the_units():
+    units = sorted(DEPLOY.glob("systemd/*"))
+    assert len(units) == 4
+    checked(program("systemd-analyze"), "verify", *units)
+
+
+def test_the_aws_template_passes_lint_and_gives_a_device_the_topics_that_it_uses(monkeypatch):
+    checked(CXRELAY.with_name("cfn-lint"), DEPLOY / "aws.yaml")
+    resources = cfn_yaml.load(str(DEPLOY / "aws.yaml"))["Resources"]
+    statements = resources["DevicePolicy"]["Properties"]["PolicyDocument"]["Statement"]
+    own = r"cxrelay/v1/\$\{!iot:Certificate.Subject.CommonName\}/(\w+)"
+    kinds = {each["Action"]: re.findall(own, json.dumps(each["Resource"])) for each in statements}
+    assert (kinds["iot:Publish"], kinds["iot:Subscribe"]) == (list(FROM_DEVICES), list(TO_DEVICES))
+
+    (container,) = resources["DashboardTask"]["Properties"]["ContainerDefinitions"]
+    values = {each["Name"]: each["Value"] for each in container["Environment"]}
+    filled = {
+        name: value
+        if isinstance(value, str)
+        else re.sub(r"\$\{.*?\}", "example.org", value.get("Fn::Sub", "example.org"))
+        for name, value in values.items()
+    }
+    settings = settings_from(filled, monkeypatch)
+    assert (settings.broker.uses_tls, settings.dashboard.uses_https) == (True, True)

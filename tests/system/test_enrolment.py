@@ -1,0 +1,185 @@
+"""Enrolled devices, on Mosquitto with the settings in `deploy`, and on a mock of AWS IoT Core."""
+
+import json
+import shutil
+from contextlib import contextmanager
+
+import boto3
+import pytest
+import trustme
+from cryptography import x509
+from moto.server import ThreadedMotoServer
+
+from benchmarks import servers
+from cxrelay.link import Link, tls_context
+from cxrelay.settings import load_settings
+from cxrelay.topics import FROM_DEVICES, TO_DEVICES, Address, Kind
+from cxrelay_cloud.enrolment.authority import Authority
+from tests.films import chest, saved
+from tests.processes import cxrelay, free_port, results_in, running, wait_for
+
+ONE, OTHER = Address('St. Märy\'s "#2" /+', "room 1"), Address("North", "room 1")
+
+
+@pytest.fixture
+def authority(tmp_path):
+    (made := Authority(tmp_path / "cxrelay-state" / ".authority")).certify_broker(["127.0.0.1"])
+    return made
+
+
+@pytest.fixture
+def broker(authority):
+    with running(servers.Mosquitto, authority.folder) as server:
+        yield server
+
+
+@pytest.fixture
+def settings_of(authority, broker, tmp_path):
+    def issued(name):
+        given, pem = authority.issue(str(name)), tmp_path / f"{free_port()}.pem"
+        pem.write_bytes(given.certificate + given.key)
+        files = {"port": broker.port, "ca_file": authority.folder / "ca.pem", "certificate": pem}
+        return load_settings(None).broker.model_copy(update=files)
+
+    return issued
+
+
+@contextmanager
+def connected(settings, client_id, *topics):
+    with Link(settings, client_id, topics) as link:
+        wait_for(link.ready.is_set)
+        yield link
+
+
+def is_turned_away(settings):
+    with Link(settings, "stranger", ["#"]) as link:
+        wait_for(lambda: link.fault or link.ready.is_set())
+        return not link.ready.is_set()
+
+
+def heard_until(link, last):
+    topics = []
+    while (topic := wait_for(lambda: link.receive(1)).topic) != last:
+        topics.append(topic)
+    return topics
+
+
+def test_a_device_is_enrolled_served_and_revoked_by_the_commands_alone(start, tmp_path):
+    def run(*arguments, **options):
+        return cxrelay(*arguments, cwd=tmp_path, **options)
+
+    run("enrol", ONE.site, ONE.device, "--out", "made")
+    assert "is enrolled" in run("enrol", ONE.site, ONE.device, check=False).stderr
+    assert (tmp_path / "made" / "device.pem").stat().st_mode & 0o077 == 0
+    device = shutil.move(tmp_path / "made", tmp_path / "moved") / "device.toml"
+    folder = tmp_path / "cxrelay-state" / ".authority"
+
+    with running(servers.Mosquitto, folder) as broker:
+        there = {"CXRELAY_BROKER__PORT": broker.port, "CXRELAY_PROCESSES": 1}
+        start(
+            "worker", "--config", folder / "cloud" / "cloud.toml", CXRELAY_METRICS__PORT=0, **there
+        )
+        own = {"STATE": "device", "BACKEND": "cpu", "DICOM__PORT": 0, "PAGE__PORT": 0}
+        edge = start(
+            "edge", "--config", device, **there, **{f"CXRELAY_{key}": own[key] for key in own}
+        )
+        edge.wait_for_output("Watching")
+        (tmp_path / "cxrelay-inbox" / "film.png").write_bytes(saved(chest()))
+        assert wait_for(lambda: results_in(tmp_path))["film.png"]["status"] == "ok"
+        assert json.loads(run("export").stdout)["site"] == ONE.site
+
+        assert (
+            "no certificate in force" in run("revoke", "St. Mary", ONE.device, check=False).stderr
+        )
+        run("revoke", ONE.site, ONE.device)
+        edge.wait_for_output("closed the connection")
+        run("enrol", ONE.site, ONE.device, "--out", "again")
+        old, new = (
+            load_settings(each).broker.model_copy(update={"port": broker.port})
+            for each in (device, tmp_path / "again" / "device.toml")
+        )
+        with connected(new, "new", "#"):
+            assert is_turned_away(old)
+
+
+def test_a_client_with_no_certificate_or_a_strangers_is_turned_away(settings_of, tmp_path):
+    trustme.CA().issue_cert(common_name="cloud").private_key_and_cert_chain_pem.write_to_path(
+        pem := tmp_path / "stranger.pem"
+    )
+    ours = settings_of(ONE)
+    assert not is_turned_away(ours)
+    for change in ({"certificate": None}, {"certificate": pem}, {"tls": False}):
+        assert is_turned_away(ours.model_copy(update=change))
+
+
+def test_a_device_can_use_just_its_own_topics_and_those_one_way(settings_of):
+    everything = [address.topic(kind) for address in (OTHER, ONE) for kind in Kind]
+    with (
+        connected(settings_of("cloud"), "cloud", "cxrelay/#") as cloud,
+        connected(settings_of(ONE), "one", "#", "$SYS/#", "$share/guess/#") as device,
+    ):
+        for topic in [*everything, last := ONE.topic(Kind.PING)]:
+            device.publish(topic, topic.encode() if topic != last else b"")
+        assert {*heard_until(cloud, last), last} == set(map(ONE.topic, FROM_DEVICES))
+        for topic in everything:
+            cloud.publish(topic, b"")
+        last = ONE.topic(Kind.PONG)
+        assert {*heard_until(device, last), last} == set(map(ONE.topic, TO_DEVICES))
+
+
+def test_the_broker_cuts_off_a_device_that_sends_too_much(settings_of):
+    with (
+        connected(settings_of("cloud"), "cloud", "cxrelay/#") as cloud,
+        connected(settings_of(ONE), "one", "#") as device,
+    ):
+        device.publish(ONE.topic(Kind.PICTURE), bytes(64_000))
+        assert len(wait_for(lambda: cloud.receive(1)).payload) == 64_000
+        device.publish(ONE.topic(Kind.FEATURES), bytes(5_000_000))
+        wait_for(lambda: device.fault)
+        assert cloud.receive(0.2) is None
+
+
+def test_names_too_long_for_a_certificate_are_refused_before_anything_is_written(tmp_path):
+    done = cxrelay("enrol", "s" * 40, "d" * 40, cwd=tmp_path, check=False)
+    assert ("Shorten" in done.stderr, list(tmp_path.iterdir())) == (True, [])
+
+
+@pytest.fixture
+def iot(monkeypatch):
+    (server := ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)).start()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+    yield boto3.Session().client("iot")
+    server.stop()
+
+
+def test_on_aws_a_device_gets_a_certificate_under_the_policy_until_it_is_revoked(iot, tmp_path):
+    def run(*arguments, **options):
+        return cxrelay(*arguments, "--aws", cwd=tmp_path, **options)
+
+    def states():
+        return sorted(each["status"] for each in iot.list_certificates()["certificates"])
+
+    assert "Deploy deploy/aws.yaml" in run("enrol", "North", "room 1", check=False).stderr
+    for name in ("cxrelay-device", "cxrelay-cloud"):
+        iot.create_policy(policyName=name, policyDocument="{}")
+    assert "holds none of" in run("enrol", "*", "room 1", check=False).stderr
+    run("enrol", "North", "room 1")
+
+    broker = load_settings(tmp_path / "north-room-1" / "device.toml").broker
+    assert (broker.uses_tls, broker.ca_file, broker.port) == (True, None, None)
+    assert broker.host.endswith("-ats.iot.us-east-1.amazonaws.com")
+    tls_context(broker)  # the key is the certificate's
+    assert (
+        x509.load_pem_x509_certificate(broker.certificate.read_bytes()).subject.rfc4514_string()
+        == "CN=North/room 1"
+    )
+    (certificate,) = iot.list_certificates()["certificates"]
+    (policy,) = iot.list_attached_policies(target=certificate["certificateArn"])["policies"]
+    assert (policy["policyName"], certificate["status"]) == ("cxrelay-device", "ACTIVE")
+
+    run("enrol", "North", "room 1", "--replace", "--out", "renewed")
+    assert states() == ["ACTIVE", "REVOKED"]
+    run("revoke", "North", "room 1")
+    run("authority")
+    assert states() == ["ACTIVE", "REVOKED", "REVOKED"]
+    assert len(iot.list_targets_for_policy(policyName="cxrelay-cloud")["targets"]) == 1
