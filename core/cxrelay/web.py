@@ -51,6 +51,7 @@ class WebServer:
             headers=HEADERS,
             lifespan="off",
             ws="none",
+            timeout_graceful_shutdown=3,  # an idle HTTPS connection would hold it for 30
             ssl_certfile=certificate,
             ssl_keyfile=key,
         )

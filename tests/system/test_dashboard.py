@@ -196,7 +196,7 @@ def test_the_film_zooms_with_its_heat_map_and_takes_a_window(site, store, page):
     greys = np.asarray(
         Image.open(BytesIO(film.screenshot())).convert("L").resize((3, 8), Image.NEAREST)
     )
-    assert greys[:, 1] == pytest.approx([0, 0, 32, 96, 160, 224, 255, 255], abs=8)
+    assert greys[:, 1].tolist() == pytest.approx([0, 0, 32, 96, 160, 224, 255, 255], abs=8)
     expect(page.get_by_role("button", name="Confirm")).to_have_count(0)
 
 
@@ -317,6 +317,6 @@ def test_every_page_is_accessible_fits_a_phone_and_shows_markup_as_text(
             assert page.evaluate("document.documentElement.scrollWidth") <= size["width"], path
         assert page.locator("img[src=x]").count() == 0
         if path in ("", "fleet", "programme"):
-            expect(page.locator("main .empty")).to_have_count(not is_full)
+            expect(page.locator("main .empty")).to_have_count(0 if is_full else 1)
             assert (MARKUP in page.locator("main").inner_text()) == is_full
     assert faults == []

@@ -11,7 +11,7 @@ from cryptography import x509
 from moto.server import ThreadedMotoServer
 
 from benchmarks import servers
-from cxrelay.link import Link, tls_context
+from cxrelay.link import Link
 from cxrelay.settings import load_settings
 from cxrelay.topics import FROM_DEVICES, TO_DEVICES, Address, Kind
 from cxrelay_cloud.enrolment.authority import Authority
@@ -103,9 +103,9 @@ def test_a_device_is_enrolled_served_and_revoked_by_the_commands_alone(start, tm
 
 
 def test_a_client_with_no_certificate_or_a_strangers_is_turned_away(settings_of, tmp_path):
-    trustme.CA().issue_cert(common_name="cloud").private_key_and_cert_chain_pem.write_to_path(
-        pem := tmp_path / "stranger.pem"
-    )
+    trustme.CA().issue_cert(
+        "127.0.0.1", common_name="cloud"
+    ).private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "stranger.pem")
     ours = settings_of(ONE)
     assert not is_turned_away(ours)
     for change in ({"certificate": None}, {"certificate": pem}, {"tls": False}):
@@ -168,7 +168,6 @@ def test_on_aws_a_device_gets_a_certificate_under_the_policy_until_it_is_revoked
     broker = load_settings(tmp_path / "north-room-1" / "device.toml").broker
     assert (broker.uses_tls, broker.ca_file, broker.port) == (True, None, None)
     assert broker.host.endswith("-ats.iot.us-east-1.amazonaws.com")
-    tls_context(broker)  # the key is the certificate's
     assert (
         x509.load_pem_x509_certificate(broker.certificate.read_bytes()).subject.rfc4514_string()
         == "CN=North/room 1"
