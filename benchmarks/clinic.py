@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -22,6 +21,7 @@ import pydicom
 from PIL import Image
 from pynetdicom import AE
 
+from benchmarks.servers import free_ports
 from cxrelay.film import read_film
 from cxrelay.samples import sample_film
 from cxrelay.settings import BrokerSettings, Settings
@@ -126,11 +126,16 @@ class Clinic:
 
 
 @contextmanager
-def open_clinic(broker_port: int) -> Iterator[Clinic]:
+def open_clinic(broker: BrokerSettings) -> Iterator[Clinic]:
     """At default settings but for the backend and the ports."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    settings = {"BACKEND": "cpu", "BROKER__PORT": broker_port, "DICOM__PORT": port, "PAGE__PORT": 0}
+    (port,) = free_ports(1)
+    settings = {
+        "DEVICE": "clinic",
+        "BACKEND": "cpu",
+        "BROKER": broker.model_dump_json(),
+        "DICOM__PORT": port,
+        "PAGE__PORT": 0,
+    }
     environment = os.environ | {f"CXRELAY_{key}": str(value) for key, value in settings.items()}
     command = [sys.executable, "-c", "from cxrelay.cli import main; main()", "edge"]
     with (
@@ -147,5 +152,5 @@ def open_clinic(broker_port: int) -> Iterator[Clinic]:
 
 
 def show(figures: dict[str, float], as_json: bool) -> None:
-    lines = (f"{name:32} {value:12,.3f}" for name, value in figures.items())
+    lines = (f"{name:44} {value:12,.3f}" for name, value in figures.items())
     click.echo(json.dumps(figures) if as_json else "\n".join(lines))

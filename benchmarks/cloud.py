@@ -67,20 +67,21 @@ class Cloud:
             port=self.broker.port, ca_file=self.authority.folder / "ca.pem", certificate=pem
         )
 
-    def start(self, command: str) -> Service:
-        """A dashboard, or a worker of one process."""
-        database, s3, (port,) = self.settings.database, self.settings.s3, free_ports(1)
-        assert database
-        assert s3
+    def start(self, command: str, store: Settings | None = None) -> Service:
+        """A dashboard, or a worker of one process, on this cloud's store or on another."""
+        store, (port,) = store or self.settings, free_ports(1)
         settings = {
-            "DATABASE": database.get_secret_value(),
-            "S3": s3.model_dump_json(),
+            "STATE": store.state,
+            "DATABASE": store.database and store.database.get_secret_value(),
+            "S3": store.s3 and store.s3.model_dump_json(),
             "BROKER": self.client(CLOUD).model_dump_json(),
             "PROCESSES": 1,
             "METRICS__PORT": port,
             "DASHBOARD__PORT": port,
         }
-        environment = os.environ | {f"CXRELAY_{key}": str(value) for key, value in settings.items()}
+        environment = os.environ | {
+            f"CXRELAY_{key}": str(value) for key, value in settings.items() if value
+        }
         process = psutil.Popen(
             [sys.executable, "-c", "from cxrelay.cli import main; main()", command],
             cwd=self.home,
@@ -91,8 +92,8 @@ class Cloud:
         self.services.append(Service(process, f"http://127.0.0.1:{port}/"))
         return self.services[-1]
 
-    def start_and_wait(self, command: str) -> Service:
-        wait_for((service := self.start(command)).is_healthy, 0.1)
+    def start_and_wait(self, command: str, store: Settings | None = None) -> Service:
+        wait_for((service := self.start(command, store)).is_healthy, 0.1)
         return service
 
 

@@ -10,6 +10,7 @@ import click
 from benchmarks.clinic import film, jpeg, large_dicom, open_clinic, open_cloud, show, wait_for
 from benchmarks.slow_link import SlowLink
 from cxrelay.bundle import Bundle
+from cxrelay.settings import BrokerSettings
 from cxrelay_edge.encoder import open_encoder
 from cxrelay_edge.folder import Arrival
 from cxrelay_edge.reader import Reader, Study
@@ -40,7 +41,7 @@ def main(as_json: bool, backlog: int) -> None:
     with open_cloud() as broker:
         assert broker.port
         (link := SlowLink(broker.port)).is_slow = False
-        with open_clinic(link.port) as clinic:
+        with open_clinic(BrokerSettings(port=link.port)) as clinic:
             figures["idle_mb"] = clinic.megabytes("VmRSS")
             link.cut()
             names = [f"{number:06}" for number in range(backlog)]

@@ -52,7 +52,7 @@ def one_large_study(clinic: Clinic, link: SlowLink, number: int) -> float:
 
 def ours(broker_port: int, films: list[bytes]) -> dict[str, float]:
     link, names = SlowLink(broker_port), [str(number) for number in range(len(films))]
-    with open_clinic(link.port) as clinic:
+    with open_clinic(BrokerSettings(port=link.port)) as clinic:
         single = statistics.median(one_large_study(clinic, link, run) for run in range(RUNS))
         drain(link)
         link.cut()

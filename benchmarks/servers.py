@@ -29,6 +29,7 @@ DUMMY_AWS = {
     "AWS_DEFAULT_REGION": "us-east-1",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+QUIET_CHROMIUM = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
 class MissingProgramError(click.ClickException):

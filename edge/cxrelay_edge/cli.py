@@ -67,4 +67,4 @@ def install(bundle: Path | None, rollback: bool, settings: Settings) -> None:
         choice = installed.install(settings, new)
     else:
         choice = installed.roll_back(settings)
-    click.echo(f"The device's bundle is now {choice.current}. It was {choice.previous}.")
+    click.echo(f"The bundle of {settings.state} is now {choice.current}. It was {choice.previous}.")

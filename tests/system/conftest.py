@@ -1,9 +1,9 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from benchmarks.servers import QUIET_CHROMIUM
 from tests.processes import program
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 expect.set_options(timeout=60_000)
 
 
@@ -11,7 +11,7 @@ expect.set_options(timeout=60_000)
 def browser():
     chromium = program("chromium")
     with sync_playwright() as playwright:
-        yield (opened := playwright.chromium.launch(executable_path=chromium, args=QUIET))
+        yield (opened := playwright.chromium.launch(executable_path=chromium, args=QUIET_CHROMIUM))
         opened.close()
 
 

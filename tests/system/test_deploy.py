@@ -51,6 +51,7 @@ def test_systemd_takes_the_units():
     units = sorted(DEPLOY.glob("systemd/*"))
     assert len(units) == 4
     checked(program("systemd-analyze"), "verify", *units)
+    assert load_settings(DEPLOY / "cloud.toml").broker.uses_tls
 
 
 def test_the_aws_template_passes_lint_and_gives_a_device_the_topics_that_it_uses(monkeypatch):

@@ -79,13 +79,13 @@ def test_a_device_is_enrolled_served_and_revoked_by_the_commands_alone(start, tm
         start(
             "worker", "--config", folder / "cloud" / "cloud.toml", CXRELAY_METRICS__PORT=0, **there
         )
-        own = {"STATE": "device", "BACKEND": "cpu", "DICOM__PORT": 0, "PAGE__PORT": 0}
+        own = {"BACKEND": "cpu", "DICOM__PORT": 0, "PAGE__PORT": 0}
         edge = start(
             "edge", "--config", device, **there, **{f"CXRELAY_{key}": own[key] for key in own}
         )
         edge.wait_for_output("Watching")
-        (tmp_path / "cxrelay-inbox" / "film.png").write_bytes(saved(chest()))
-        assert wait_for(lambda: results_in(tmp_path))["film.png"]["status"] == "ok"
+        (device.parent / "cxrelay-inbox" / "film.png").write_bytes(saved(chest()))
+        assert wait_for(lambda: results_in(device.parent))["film.png"]["status"] == "ok"
         assert json.loads(run("export").stdout)["site"] == ONE.site
 
         assert (

@@ -65,7 +65,13 @@ def enrol(
         if out.exists() and any(out.iterdir()):
             raise CxrelayError(f"{out} is not empty. Name another folder with --out.")
         make_folder(out, private=True)
-        _write_client(out, "device", issuer.issue(name), settings, site=site, device=device)
+        # Named, so that they count from the file, wherever a command is run.
+        folders = {
+            key: str(Settings.model_fields[key].default) for key in ("state", "watch", "results")
+        }
+        _write_client(
+            out, "device", issuer.issue(name), settings, site=site, device=device, **folders
+        )
         if earlier:
             issuer.revoke(earlier)
         devices.set_revoked(store, address, False)
