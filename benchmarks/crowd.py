@@ -123,6 +123,8 @@ class Crowd:
                     and connection.pending()
                 ):
                     client.loop_read()
+                if client.want_write():  # what a callback sends is only queued
+                    client.loop_write()
             if time.monotonic() - self._tended_at > 0.1:
                 self._tend()
 

@@ -214,11 +214,12 @@ class Seaweed(Server):
 
     def new_bucket(self) -> str:
         self._s3.create_bucket(Bucket=(name := f"cloud-{secrets.token_hex(4)}"))
+        # A first write can wait 15 seconds, while a new master looks for more volume servers.
+        self._s3.put_object(Bucket=name, Key="first", Body=b"first")
+        self._s3.delete_object(Bucket=name, Key="first")
         return name
 
     def _answers(self) -> bool:
         with suppress(BotoCoreError, ClientError):
-            if not self._s3.list_buckets()["Buckets"]:
-                self._s3.create_bucket(Bucket="probe")
-            return bool(self._s3.put_object(Bucket="probe", Key="probe", Body=b"written"))
+            return bool(self._s3.list_buckets())
         return False

@@ -44,7 +44,8 @@ Resources:
         Statement:
           - Effect: Allow
             Action: iot:Connect
-            Resource: !Sub arn:${AWS::Partition}:iot:*:*:client/${!iot:Certificate.Subject.CommonName}/*
+            Resource:
+              - !Sub arn:${AWS::Partition}:iot:*:*:client/${!iot:Certificate.Subject.CommonName}/*
           - Effect: Allow
             Action: iot:Publish
             Resource:
@@ -62,7 +63,8 @@ Resources:
               - !Sub arn:${AWS::Partition}:iot:*:*:topicfilter/cxrelay/v1/${!iot:Certificate.Subject.CommonName}/pong
           - Effect: Allow
             Action: iot:Receive
-            Resource: !Sub arn:${AWS::Partition}:iot:*:*:topic/cxrelay/v1/${!iot:Certificate.Subject.CommonName}/*
+            Resource:
+              - !Sub arn:${AWS::Partition}:iot:*:*:topic/cxrelay/v1/${!iot:Certificate.Subject.CommonName}/*
 
   CloudPolicy:
     Type: AWS::IoT::Policy
@@ -77,12 +79,16 @@ Resources:
               - !Sub arn:${AWS::Partition}:iot:*:*:client/worker-*
               - !Sub arn:${AWS::Partition}:iot:*:*:client/dashboard-*
           - Effect: Allow
+            Action: iot:Publish
+            Resource:
+              - !Sub arn:${AWS::Partition}:iot:*:*:topic/cxrelay/v1/*
+          - Effect: Allow
             Action: iot:Subscribe
             Resource:
               - !Sub arn:${AWS::Partition}:iot:*:*:topicfilter/cxrelay/v1/*
               - !Sub arn:${AWS::Partition}:iot:*:*:topicfilter/$share/*/cxrelay/v1/*
           - Effect: Allow
-            Action: [iot:Publish, iot:Receive]
+            Action: iot:Receive
             Resource:
               - !Sub arn:${AWS::Partition}:iot:*:*:topic/cxrelay/v1/*
               - !Sub arn:${AWS::Partition}:iot:*:*:topic/$share/*/cxrelay/v1/*

@@ -9,7 +9,7 @@ from cfnlint.decode import cfn_yaml
 
 from benchmarks.servers import DEPLOY
 from cxrelay.settings import load_settings
-from cxrelay.topics import FROM_DEVICES, TO_DEVICES
+from cxrelay_cloud.enrolment.aws import policy_document
 from tests.processes import CXRELAY, program
 
 
@@ -54,13 +54,13 @@ def test_systemd_takes_the_units():
     assert load_settings(DEPLOY / "cloud.toml").broker.uses_tls
 
 
-def test_the_aws_template_passes_lint_and_gives_a_device_the_topics_that_it_uses(monkeypatch):
+def test_the_aws_template_passes_lint_and_has_the_policies_that_enrol_makes(monkeypatch):
     checked(CXRELAY.with_name("cfn-lint"), DEPLOY / "aws.yaml")
     resources = cfn_yaml.load(str(DEPLOY / "aws.yaml"))["Resources"]
-    statements = resources["DevicePolicy"]["Properties"]["PolicyDocument"]["Statement"]
-    own = r"cxrelay/v1/\$\{!iot:Certificate.Subject.CommonName\}/(\w+)"
-    kinds = {each["Action"]: re.findall(own, json.dumps(each["Resource"])) for each in statements}
-    assert (kinds["iot:Publish"], kinds["iot:Subscribe"]) == (list(FROM_DEVICES), list(TO_DEVICES))
+    for resource in (resources[name]["Properties"] for name in ("DevicePolicy", "CloudPolicy")):
+        text = re.sub(r'\{"Fn::Sub": (".*?")\}', r"\1", json.dumps(resource["PolicyDocument"]))
+        document = json.loads(text.replace("${AWS::Partition}", "aws").replace("${!", "${"))
+        assert document == policy_document(resource["PolicyName"], "aws")
 
     (container,) = resources["DashboardTask"]["Properties"]["ContainerDefinitions"]
     values = {each["Name"]: each["Value"] for each in container["Environment"]}

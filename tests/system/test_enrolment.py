@@ -1,6 +1,7 @@
 """Enrolled devices, on Mosquitto with the settings in `deploy`, and on a mock of AWS IoT Core."""
 
 import json
+import os
 import shutil
 from contextlib import contextmanager
 
@@ -79,13 +80,13 @@ def test_a_device_is_enrolled_served_and_revoked_by_the_commands_alone(start, tm
         start(
             "worker", "--config", folder / "cloud" / "cloud.toml", CXRELAY_METRICS__PORT=0, **there
         )
-        own = {"BACKEND": "cpu", "DICOM__PORT": 0, "PAGE__PORT": 0}
-        edge = start(
-            "edge", "--config", device, **there, **{f"CXRELAY_{key}": own[key] for key in own}
-        )
+        own = {"BROKER__PORT": broker.port, "BACKEND": "cpu", "DICOM__PORT": 0, "PAGE__PORT": 0}
+        variables = {f"CXRELAY_{key}": str(value) for key, value in own.items()}
+        edge = start("edge", "--config", device, **variables)
         edge.wait_for_output("Watching")
         (device.parent / "cxrelay-inbox" / "film.png").write_bytes(saved(chest()))
         assert wait_for(lambda: results_in(device.parent))["film.png"]["status"] == "ok"
+        assert "It answers" in run("doctor", "--config", device, env=os.environ | variables).stdout
         assert json.loads(run("export").stdout)["site"] == ONE.site
 
         assert (
@@ -159,9 +160,6 @@ def test_on_aws_a_device_gets_a_certificate_under_the_policy_until_it_is_revoked
     def states():
         return sorted(each["status"] for each in iot.list_certificates()["certificates"])
 
-    assert "Deploy deploy/aws.yaml" in run("enrol", "North", "room 1", check=False).stderr
-    for name in ("cxrelay-device", "cxrelay-cloud"):
-        iot.create_policy(policyName=name, policyDocument="{}")
     assert "holds none of" in run("enrol", "*", "room 1", check=False).stderr
     run("enrol", "North", "room 1")
 

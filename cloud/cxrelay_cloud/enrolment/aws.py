@@ -1,11 +1,13 @@
-"""Certificates from AWS IoT Core, under the two policies of `deploy/aws.yaml`.
+"""Certificates from AWS IoT Core, each under the policy for devices or that for the cloud.
 
 Each name is a thing, by which its certificates are found again. Private keys never leave here.
 """
 
 import hashlib
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import boto3
 from botocore.exceptions import BotoCoreError, ClientError
@@ -14,9 +16,27 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from cxrelay.errors import CxrelayError
+from cxrelay.topics import FROM_DEVICES, ROOT, TO_DEVICES
 from cxrelay_cloud.enrolment.keys import CLOUD, Credentials, as_pem, new_key, subject
 
 POLICY_SPECIALS = "*?$"
+_OWN = "${iot:Certificate.Subject.CommonName}"
+_ALL = (f"{ROOT}/*", f"$share/*/{ROOT}/*")
+# What each may do, and to what. `deploy/aws.yaml` makes the same two.
+POLICIES = {
+    "cxrelay-device": {
+        "Connect": [f"client/{_OWN}/*"],
+        "Publish": [f"topic/{ROOT}/{_OWN}/{kind}" for kind in FROM_DEVICES],
+        "Subscribe": [f"topicfilter/{ROOT}/{_OWN}/{kind}" for kind in TO_DEVICES],
+        "Receive": [f"topic/{ROOT}/{_OWN}/*"],
+    },
+    "cxrelay-cloud": {
+        "Connect": ["client/worker-*", "client/dashboard-*"],
+        "Publish": [f"topic/{ROOT}/*"],
+        "Subscribe": [f"topicfilter/{topics}" for topics in _ALL],
+        "Receive": [f"topic/{topics}" for topics in _ALL],
+    },
+}
 
 
 class IotCore:
@@ -34,12 +54,9 @@ class IotCore:
             x509.CertificateSigningRequestBuilder().subject_name(subject(name)).sign(key, SHA256())
         )
         with _calling():
-            try:
-                self._iot.get_policy(policyName=policy)
-            except self._iot.exceptions.ResourceNotFoundException:
-                raise CxrelayError(
-                    f"This account and region have no IoT policy {policy}. Deploy deploy/aws.yaml."
-                ) from None
+            with suppress(self._iot.exceptions.ResourceAlreadyExistsException):
+                document = json.dumps(policy_document(policy, self._iot.meta.partition))
+                self._iot.create_policy(policyName=policy, policyDocument=document)
             host = self._iot.describe_endpoint(endpointType="iot:Data-ATS")["endpointAddress"]
             self._iot.create_thing(thingName=_thing(name))
             made = self._iot.create_certificate_from_csr(
@@ -72,6 +89,18 @@ class IotCore:
         with _calling():
             for each in ids:
                 self._iot.update_certificate(certificateId=each, newStatus="REVOKED")
+
+
+def policy_document(name: str, partition: str) -> dict[str, Any]:
+    statements = [
+        {
+            "Effect": "Allow",
+            "Action": f"iot:{action}",
+            "Resource": [f"arn:{partition}:iot:*:*:{each}" for each in resources],
+        }
+        for action, resources in POLICIES[name].items()
+    ]
+    return {"Version": "2012-10-17", "Statement": statements}
 
 
 def _thing(name: str) -> str:

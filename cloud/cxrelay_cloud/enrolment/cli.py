@@ -70,14 +70,19 @@ def enrol(
             key: str(Settings.model_fields[key].default) for key in ("state", "watch", "results")
         }
         _write_client(
-            out, "device", issuer.issue(name), settings, site=site, device=device, **folders
+            out,
+            "device",
+            given := issuer.issue(name),
+            settings,
+            site=site,
+            device=device,
+            **folders,
         )
         if earlier:
             issuer.revoke(earlier)
         devices.set_revoked(store, address, False)
-    click.echo(
-        f"Wrote {out}. Copy it to the device, and run there: cxrelay edge --config device.toml"
-    )
+    click.echo(f"Wrote {out}, for the broker at {given.host}.")
+    click.echo("Copy it to the device, and run there: cxrelay edge --config device.toml")
 
 
 @click.command()

@@ -44,9 +44,12 @@ def _report(details: Details, findings: dict[str, str]) -> list[Resource]:
     name, status = f"{case.address}/{case.key}", _status(verdict)
     when = {"effectiveDateTime": case.received_at.isoformat(timespec="seconds")}
 
+    # So that whoever reads a score alone still learns that a clinician has overruled it.
+    noted = {"note": [{"text": verdict.headline}]} if verdict else {}
+
     def observation(code: str, text: str, more: Resource) -> Resource:
         shared = {"status": status, "category": [IMAGING], "code": _concept("score", code, text)}
-        return _resource("Observation", f"{name}/{code}") | shared | when | more
+        return _resource("Observation", f"{name}/{code}") | shared | when | noted | more
 
     def score(code: str, text: str, chance: float | None, more: Resource) -> Resource:
         value = {"value": round(100 * (chance or 0), 4)} | PERCENT

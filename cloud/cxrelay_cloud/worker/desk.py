@@ -40,11 +40,11 @@ class Desk:
             devices.count_malformed(self._store, self._malformed)
             self._malformed.clear()
 
-    def take_held(self, most: int) -> bool:
+    def pass_held(self, most: int, take: Callable[[list[Message]], None]) -> bool:
         """Whether any were waiting for a bundle that has now come."""
         if not (waiting := held.readable(self._store, self._models.served, most)):
             return False
-        self.take([Message(each.address.topic(Kind.FEATURES), waiting[each]) for each in waiting])
+        take([Message(each.address.topic(Kind.FEATURES), waiting[each]) for each in waiting])
         held.release_readable(self._store, waiting, self._models.served)
         return True
 
