@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
+from cxrelay.diagnosis import Diagnosis
 from cxrelay.errors import RefusedError
 from cxrelay.messages import Features
 from cxrelay_cloud.store import Store, cases, worklist
@@ -17,26 +19,26 @@ def rescore(store: Store, wanted: Filter, advance: Callable[[int], None]) -> Cou
     """Counts those `rescored`, `changed` and `unreadable`. Another run carries on after a kill."""
     (models := Models(store)).refresh()
     counts: Counter[str] = Counter()
-    for page in worklist.oldest_first(
-        store, None, wanted, worklist.outdated(models.served.values())
-    ):
+    is_outdated = worklist.outdated(models.served.values())
+    for page in worklist.oldest_first(store, None, wanted, is_outdated):
         listed, changes = cases.details(store, page), {}
-        messages = store.blobs.get_all(
-            case_blob("features", *each.case.identity) for each in listed
-        )
-        for each, message in zip(listed, messages, strict=True):
-            try:
-                features = Features.unpack(message or b"")
-                if not (diagnoser := models.for_stem(features.stem)):
-                    raise RefusedError
-                suspected = features.suspected_before or ever_suspected(each.diagnosis.result)
-                changes[each.case] = diagnoser.diagnose(
-                    replace(features, suspected_before=suspected)
-                )
-            except RefusedError:
+        keys = [case_blob("features", *each.case.identity) for each in listed]
+        for each, message in zip(listed, store.blobs.get_all(keys), strict=True):
+            if diagnosis := _anew(models, message, each.diagnosis):
+                changes[each.case] = diagnosis
+            else:
                 counts["unreadable"] += 1
             advance(1)
         for case in cases.revise(store, changes):
             counts["rescored"] += 1
             counts["changed"] += changes[case].result.headline != case.headline
     return counts
+
+
+def _anew(models: Models, message: bytes | None, earlier: Diagnosis) -> Diagnosis | None:
+    with suppress(RefusedError):
+        features = Features.unpack(message or b"")
+        if diagnoser := models.for_stem(features.stem):
+            suspected = features.suspected_before or ever_suspected(earlier.result)
+            return diagnoser.diagnose(replace(features, suspected_before=suspected))
+    return None

@@ -47,9 +47,8 @@ def get_case(visitor: Calling, case_id: Id) -> Record:
 @router.get("/cases/{case_id}/film.webp", response_class=Response)
 def get_film(visitor: Calling, case_id: Id) -> Response:
     """The lung frame, if the device has sent it."""
-    if picture := pictures.picture(
-        visitor.store, visitor.look_at(case_id, Action.VIEWED_FILM).case
-    ):
+    case = visitor.look_at(case_id, Action.VIEWED_FILM).case
+    if picture := pictures.picture(visitor.store, case):
         return Response(picture, media_type="image/webp")
     raise HTTPException(404, "The device has not sent this case's picture.")
 

@@ -72,12 +72,9 @@ class Authority:
         )
         pem = certificate.public_bytes(Encoding.PEM)
         write_durably(self.folder / "issued" / f"{certificate.serial_number:x}.pem", pem)
-        names = _read(self._broker / "broker.pem").extensions.get_extension_for_class(
-            x509.SubjectAlternativeName
-        )
-        return Credentials(
-            str(names.value[0].value), pem, as_pem(key), self._own.public_bytes(Encoding.PEM)
-        )
+        extensions = _read(self._broker / "broker.pem").extensions
+        host, *_ = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        return Credentials(str(host.value), pem, as_pem(key), self._own.public_bytes(Encoding.PEM))
 
     def certificates_of(self, name: str) -> list[str]:
         """The serial numbers of those that are not revoked."""
@@ -127,10 +124,11 @@ class Authority:
 
     def _write_crl(self, revoked: list[x509.RevokedCertificate]) -> None:
         # It lasts as long as the authority: once a list is out of date, OpenSSL admits nobody.
-        own = self._own
-        draft = x509.CertificateRevocationListBuilder().issuer_name(own.subject)
-        draft = draft.last_update(datetime.now(UTC) - SLOW_CLOCK).next_update(
-            own.not_valid_after_utc
+        draft = (
+            x509.CertificateRevocationListBuilder()
+            .issuer_name(self._own.subject)
+            .last_update(datetime.now(UTC) - SLOW_CLOCK)
+            .next_update(self._own.not_valid_after_utc)
         )
         for each in revoked:
             draft = draft.add_revoked_certificate(each)

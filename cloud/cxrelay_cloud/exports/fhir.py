@@ -41,52 +41,44 @@ def write(store: Store, pages: Iterator[list[Details]]) -> Iterator[bytes]:
 def _report(details: Details, findings: dict[str, str]) -> list[Resource]:
     case, result, verdict = details.case, details.diagnosis.result, details.case.verdict
     assert result.probabilities
-    name, status = f"{case.address}/{case.key}", _status(verdict)
-    when = {"effectiveDateTime": case.received_at.isoformat(timespec="seconds")}
-
-    # So that whoever reads a score alone still learns that a clinician has overruled it.
-    noted = {"note": [{"text": verdict.headline}]} if verdict else {}
-
-    def observation(code: str, text: str, more: Resource) -> Resource:
-        shared = {"status": status, "category": [IMAGING], "code": _concept("score", code, text)}
-        return _resource("Observation", f"{name}/{code}") | shared | when | noted | more
-
-    def score(code: str, text: str, chance: float | None, more: Resource) -> Resource:
-        value = {"value": round(100 * (chance or 0), 4)} | PERCENT
-        device = _reference(_algorithm(str(result.bundle)))
-        return observation(code, text, {"valueQuantity": value, "device": device} | more)
-
-    observations = [score("abnormality", "Model's score: any abnormality", result.abnormality, {})]
+    scores = [_score(details, "abnormality", "any abnormality", result.abnormality or 0)]
     for label, words in findings.items():
-        flag = {
-            "system": f"{HL7}/v3-ObservationInterpretation",
-            "code": "POS" if label in result.flagged else "NEG",
-        }
-        more = {"interpretation": [{"coding": [flag]}]}
-        observations.append(
-            score(f"finding/{label}", f"Model's score: {words}", result.probabilities[label], more)
-        )
-    report = (
-        _resource("DiagnosticReport", name)
-        | when
-        | {
-            "identifier": [{"system": f"{OURS}:case", "value": case.key}],
-            "status": status,
-            "category": [RADIOLOGY],
-            "code": CHEST_XRAY,
-            "issued": (verdict.at if verdict else case.received_at).isoformat(timespec="seconds"),
-            "performer": [{"type": "Organization", "display": case.address.site}],
-            "result": list(map(_reference, observations)),
-            "conclusion": f"{verdict.headline}\n{verdict.note}".strip()
-            if verdict
-            else case.headline,
-        }
-    )
+        code = "POS" if label in result.flagged else "NEG"
+        flag = {"coding": [{"system": f"{HL7}/v3-ObservationInterpretation", "code": code}]}
+        score = _score(details, f"finding/{label}", words, result.probabilities[label])
+        scores.append(score | {"interpretation": [flag]})
+
+    report = _resource("DiagnosticReport", f"{case.address}/{case.key}") | {
+        "identifier": [{"system": f"{OURS}:case", "value": case.key}],
+        "status": _status(verdict),
+        "category": [RADIOLOGY],
+        "code": CHEST_XRAY,
+        "effectiveDateTime": case.received_at.isoformat(timespec="seconds"),
+        "issued": (verdict.at if verdict else case.received_at).isoformat(timespec="seconds"),
+        "performer": [{"type": "Organization", "display": case.address.site}],
+        "result": list(map(_reference, scores)),
+        "conclusion": f"{verdict.headline}\n{verdict.note}".strip() if verdict else case.headline,
+    }
     if verdict:
         report["resultsInterpreter"] = [{"type": "Practitioner", "display": verdict.by}]
     if verdict and verdict.label:
         report["conclusionCode"] = [_concept("label", verdict.label, verdict.headline)]
-    return [report, *observations]
+    return [report, *scores]
+
+
+def _score(details: Details, code: str, words: str, chance: float) -> Resource:
+    case = details.case
+    score = _resource("Observation", f"{case.address}/{case.key}/{code}") | {
+        "status": _status(case.verdict),
+        "category": [IMAGING],
+        "code": _concept("score", code, f"Model's score: {words}"),
+        "effectiveDateTime": case.received_at.isoformat(timespec="seconds"),
+        "valueQuantity": {"value": round(100 * chance, 4)} | PERCENT,
+        "device": _reference(_algorithm(str(details.diagnosis.result.bundle))),
+    }
+    if case.verdict:  # so that whoever reads a score alone learns that it was overruled
+        score["note"] = [{"text": case.verdict.headline}]
+    return score
 
 
 def _status(verdict: Verdict | None) -> str:

@@ -42,10 +42,9 @@ def to_send(store: Store, address: Address, *, anew: bool) -> list[Notice]:
     """A window's worth after a heartbeat, and then one more for each receipt."""
     mine = notices.c.site == address.site, notices.c.device == address.device
     query = _pending().where(*mine).order_by(cases.c.notice)
+    query = query.limit(WINDOW) if anew else query.where(~notices.c.is_sent).limit(1)
     with store.reading() as db:
-        rows = db.execute(
-            query.limit(WINDOW) if anew else query.where(~notices.c.is_sent).limit(1)
-        ).all()
+        rows = db.execute(query).all()
     if rows:
         is_going = notices.c.case_id.in_([row.id for row in rows])
         with store.writing() as db:

@@ -20,6 +20,11 @@ from cxrelay_cloud.store.schema import cases, labs, metadata
 from cxrelay_cloud.store.text import Line, Note
 
 OTHER = "@other"  # in place of a label
+ERASED_ROW = {
+    **{"state": State.ERASED, "rank": Rank.CLEAR, "abnormality": 0, "wants_picture": False},
+    **dict.fromkeys(("flagged", "headline", "bundle"), ""),
+    **dict.fromkeys(("picture", "verdict", "agreed", "waited_s")),
+}
 
 
 class ConflictError(CxrelayError):
@@ -114,12 +119,8 @@ def ask_for_picture(store: Store, case: Case, by: str) -> None:
 
 def erase(store: Store, case: Case, by: str) -> None:
     """Its key, place and time of arrival stay, so that a repeat of its message is refused."""
-    blank = dict.fromkeys(("flagged", "headline", "bundle"), "") | dict.fromkeys(
-        ("picture", "verdict", "agreed", "waited_s")
-    )
-    values = {"state": State.ERASED, "rank": Rank.CLEAR, "abnormality": 0, "wants_picture": False}
     with store.writing() as db:
-        db.execute(cases.update().filter_by(id=case.id), blank | values)
+        db.execute(cases.update().filter_by(id=case.id), ERASED_ROW)
         for table in metadata.sorted_tables:
             if table.name == "events":  # who saw it and who changed it is kept, but not how
                 db.execute(table.update().filter_by(case_id=case.id), {"detail": ""})
@@ -163,14 +164,9 @@ def _require_revision(case: Case, change: Change) -> None:
 
 
 def _advance(db: sa.Connection, case: Case, values: dict[str, Any]) -> None:
-    unchanged = (
-        cases.c.id == case.id,
-        cases.c.revision == case.revision,
-        cases.c.state != State.ERASED,
-    )
-    if not db.execute(
-        cases.update().where(*unchanged).values(revision=case.revision + 1, **values)
-    ).rowcount:
+    as_seen = cases.update().filter_by(id=case.id, revision=case.revision)
+    advancing = as_seen.where(cases.c.state != State.ERASED).values(revision=case.revision + 1)
+    if not db.execute(advancing.values(values)).rowcount:
         raise _conflict()
 
 
