@@ -46,7 +46,8 @@ def operations(store: Store, count: int) -> dict[str, Callable[[], object]]:
         "worklist": lambda: page(Filter(state="open")),
         "one_site": lambda: page(Filter(state="open"), one_site),
         "halfway": lambda: page(Filter(), after=count // 2),
-        "code": lambda: page(Filter(code=secrets.token_hex(4))),
+        "reviewed": lambda: page(Filter(state="reviewed")),
+        "code": lambda: page(Filter(code=secrets.token_hex(4)), one_site),
     }
 
 

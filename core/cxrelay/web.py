@@ -24,7 +24,10 @@ HEADERS = [
 
 def listen(key: str, where: Listening, usual_port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in where.host else socket.AF_INET
-    return bind(key, where, usual_port, lambda at: socket.create_server(at, family=family))
+    listener = bind(key, where, usual_port, lambda at: socket.create_server(at, family=family))
+    # Connections inherit it. Without it, each body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def local_only(app: ASGIApp) -> ASGIApp:

@@ -66,7 +66,9 @@ cases = sa.Table(
     sa.Index("cases_by_urgency", "state", "rank", "id"),
     sa.Index("cases_by_site_and_urgency", "site", "state", "rank", "id"),
     sa.Index("cases_by_time", "received_at", "id"),
+    sa.Index("cases_by_state_and_time", "state", "received_at", "id"),
     sa.Index("cases_by_site_and_time", "site", "received_at", "id"),
+    sa.Index("cases_summed", "site", "week", "state", "rank", "agreed", "waited_s"),
 )
 
 diagnoses = sa.Table(

@@ -15,7 +15,7 @@ from cxrelay_cloud.store.sites import Sites, within
 from cxrelay_cloud.store.text import Line
 
 REVIEW, NONE = "@review", "@none"  # in place of a finding
-MOST_COUNTED = 1000  # so that a page costs the same however long the queue is
+MOST_COUNTED = 200  # so that a page costs the same however long the queue is
 AS_READ_OUT = str.maketrans("oil", "011", "- ")
 
 
@@ -111,7 +111,9 @@ def _matching(sites: Sites, wanted: Filter) -> sa.Select[Any]:
         start = wanted.code.lower().translate(AS_READ_OUT)
         is_hex = re.fullmatch("[0-9a-f]{1,32}", start)
         first, last = (start.ljust(32, digit) for digit in "0f")
-        tests.append(c.key.between(first, last) if is_hex else sa.false())
+        # A query of its own, or SQLite would go through all of the asker's sites instead.
+        coded = sa.select(c.id).where(c.key.between(first, last)).correlate(None)
+        tests.append(c.id.in_(coded) if is_hex else sa.false())
     return cases.select().where(*tests)
 
 

@@ -45,8 +45,12 @@ def upgrade() -> None:
     )
     op.create_index("cases_by_site_and_time", "cases", ["site", "received_at", "id"])
     op.create_index("cases_by_site_and_urgency", "cases", ["site", "state", "rank", "id"])
+    op.create_index("cases_by_state_and_time", "cases", ["state", "received_at", "id"])
     op.create_index("cases_by_time", "cases", ["received_at", "id"])
     op.create_index("cases_by_urgency", "cases", ["state", "rank", "id"])
+    op.create_index(
+        "cases_summed", "cases", ["site", "week", "state", "rank", "agreed", "waited_s"]
+    )
     op.create_table(
         "devices",
         sa.Column("site", sa.Text(), nullable=False),
