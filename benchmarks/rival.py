@@ -60,7 +60,7 @@ class SentBatches(Batches):
 def trained(run: Run) -> Teacher:
     frames, normal = run.frames(run.train), run.labels.index(NORMAL)
     rounds = run.recipe.first, run.recipe.second
-    teacher = Teacher(run.recipe.backbones[0], run.recipe.teacher_side, len(run.labels))
+    teacher = Teacher(run.starts[0], run.recipe.teacher_side, len(run.labels))
     for plan, seen in zip(rounds, (frames[frames.sources != run.left_out], frames), strict=True):
         teacher.train(
             Batches(seen, normal, SETTINGS), plan.teacher, run.work / f"{plan.name}-teacher"
@@ -103,7 +103,6 @@ def main(data: Path, checkpoints: Path, bfloat16: bool) -> None:
         checkpoints=checkpoints,
         bfloat16=bfloat16,
     )
-    run.work.mkdir(parents=True, exist_ok=True)
     keras.config.set_dtype_policy("mixed_bfloat16" if bfloat16 else "float32")
     frames = run.frames([each for each in examples if each.split == "test"])
     frames = frames[np.isin(frames.sources, [each.source for each in films_to_compare(data)])]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -20,6 +20,7 @@ FORMAT = 1
 DEFAULT_BUNDLE = Path(__file__).parent / "bundles" / "default"
 
 MANIFEST = "manifest.json"
+RUN_MANIFEST = "run.json"  # marks a research run, which reads whole images and has no stem
 LUNG_FINDER = "lungs.tflite"
 GATE = "gate.tflite"
 LETTERING_FINDER = "lettering.tflite"
@@ -31,6 +32,8 @@ HEAD = "head.tflite"
 HEAD_STACKER = "head-stacker.tflite"
 FAMILIAR = "familiar.npy"
 MODEL_CARD = "MODEL_CARD.md"
+
+Fields = TypeVar("Fields", bound=BaseModel)
 
 
 def member_file(name: str) -> str:
@@ -63,57 +66,77 @@ class Manifest(BaseModel):
 class Bundle:
     def __init__(self, folder: Path = DEFAULT_BUNDLE) -> None:
         self.folder = folder
-        try:
-            fields = json.loads((folder / MANIFEST).read_bytes())
-            if fields["format"] > FORMAT:
-                raise CxrelayError(f"The bundle in {folder} needs a newer cxrelay.")
-            self.manifest = Manifest.model_validate(fields)
-        except OSError as error:
+        if (folder / RUN_MANIFEST).exists():
             raise CxrelayError(
-                f"{folder} is not a bundle: {MANIFEST}: {error.strerror}."
-            ) from error
-        except (ValueError, KeyError, TypeError) as error:
-            raise CxrelayError(
-                f"{folder / MANIFEST} is not a bundle's manifest: {error}"
-            ) from error
+                f"{folder} is a research run, which reads whole images, so the relay cannot serve "
+                "it. An X-ray recipe writes a bundle when it is trained with --on-stem."
+            )
+        self.manifest = read_manifest(folder / MANIFEST, Manifest, "bundle")
 
     @cached_property
     def id(self) -> str:
         """Names everything that a diagnosis depends on."""
-        return _digest(self.manifest.model_dump()).hex()[:12]
+        return digest(self.manifest.model_dump()).hex()[:12]
 
     @cached_property
     def stem_id(self) -> bytes:
         """Names everything that a message depends on. New members leave it as it is."""
         hashes = [self.manifest.sha256[name] for name in (LUNG_FINDER, STEM, TABLES)]
-        return _digest([self.manifest.preprocessing.model_dump(), *hashes])[:8]
+        return digest([self.manifest.preprocessing.model_dump(), *hashes])[:8]
 
     @cached_property
     def codec(self) -> Codec:
         return Codec(np.load(BytesIO(self.read(TABLES))), self.manifest.feature_shape)
 
     def read(self, name: str) -> bytes:
-        path = self.folder / name
-        try:
-            content = path.read_bytes()
-        except OSError as error:
-            raise CxrelayError(f"The bundle's {path} cannot be read: {error.strerror}.") from error
-        if hashlib.sha256(content).hexdigest() != self.manifest.sha256.get(name):
-            raise CxrelayError(
-                f"{path} differs from its hash in {MANIFEST}. Copy the bundle again."
-            )
-        return content
+        return read_part(self.folder, name, self.manifest.sha256)
+
+
+def open_bundle(folder: Path) -> Bundle:
+    """As a command line names one: by its folder, or the shipped one by the word `default`."""
+    return Bundle() if folder == Path("default") and not folder.exists() else Bundle(folder)
+
+
+def read_manifest(path: Path, model: type[Fields], kind: str) -> Fields:
+    try:
+        fields = json.loads(path.read_bytes())
+        if fields["format"] > model.model_fields["format"].default:
+            raise CxrelayError(f"The {kind} in {path.parent} needs a newer cxrelay.")
+        return model.model_validate(fields)
+    except OSError as error:
+        raise CxrelayError(
+            f"{path.parent} is not a {kind}: {path.name}: {error.strerror}."
+        ) from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise CxrelayError(f"{path} is not a {kind}'s manifest: {error}") from error
+
+
+def read_part(folder: Path, name: str, hashes: Mapping[str, str]) -> bytes:
+    path = folder / name
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise CxrelayError(f"{path} cannot be read: {error.strerror}.") from error
+    if hashlib.sha256(content).hexdigest() != hashes.get(name):
+        raise CxrelayError(f"{path} differs from its hash in the manifest. Copy {folder} again.")
+    return content
+
+
+def write_parts(
+    path: Path, model: type[BaseModel], files: Mapping[str, bytes], **fields: Any
+) -> None:
+    """The manifest, at `path`, goes last, so a half-written folder never passes its hashes."""
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    manifest = model(sha256=hashes, **fields)
+    for name, content in files.items():
+        write_durably(path.parent / name, content)
+    write_durably(path, manifest.model_dump_json(indent=2).encode() + b"\n")
 
 
 def write_bundle(folder: Path, files: Mapping[str, bytes], **fields: Any) -> Bundle:
-    """The manifest goes last, so a half-written bundle never passes its hashes."""
-    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-    manifest = Manifest(sha256=hashes, **fields)
-    for name, content in files.items():
-        write_durably(folder / name, content)
-    write_durably(folder / MANIFEST, manifest.model_dump_json(indent=2).encode() + b"\n")
+    write_parts(folder / MANIFEST, Manifest, files, **fields)
     return Bundle(folder)
 
 
-def _digest(value: object) -> bytes:
+def digest(value: object) -> bytes:
     return hashlib.sha256(json.dumps(value).encode()).digest()

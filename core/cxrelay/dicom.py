@@ -20,8 +20,9 @@ from cxrelay import dicom_jpeg
 from cxrelay.errors import RefusedError
 from cxrelay.film import MAX_FILE_BYTES, NOT_NUMBERS, Film, check_size, grey_levels
 
-# Radiographs, and what scanners and converters call their copies of one.
-FILM_MODALITIES = {"CR", "DX", "RG", "RF", "SC", "OT", "XC", ""}
+RADIOGRAPHS = {"CR", "DX", "RG", "RF"}
+COPIES = {"SC", "OT", "XC", ""}  # what scanners and converters call their copy of any image
+LUNG_WINDOW = (-1350, 150)  # in Hounsfield units: 1,500 wide, around -600
 # What the clinic's page shows, and what files a report in its image's study.
 STUDY_KEYWORDS = (
     *("PatientName", "PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex"),
@@ -69,7 +70,7 @@ def _check_inflated_size(deflated: BytesIO) -> None:
             raise RefusedError(f"The file inflates past the limit of {MAX_FILE_BYTES // 10**6} MB.")
 
 
-def decode_dicom(content: bytes) -> Film:
+def decode_dicom(content: bytes, *, ct: bool = False) -> Film:
     syntax = "an unknown transfer syntax"
     try:
         dataset = _read(content)
@@ -79,7 +80,7 @@ def decode_dicom(content: bytes) -> Film:
                 uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
             )
         syntax = dataset.file_meta.TransferSyntaxUID.name
-        return Film(_presented(dataset), _text(dataset, "PatientID"), _is_under_15(dataset))
+        return Film(_presented(dataset, ct), _text(dataset, "PatientID"), _is_under_15(dataset))
     except RefusedError:
         raise
     except Exception as error:  # pydicom and its decoders raise many types on a damaged file
@@ -105,11 +106,13 @@ def _is_under_15(dataset: Dataset) -> bool:
     return len(born) == len(day) == 8 and 0 <= int(day) - int(born) < 15 * 10_000
 
 
-def _presented(dataset: Dataset) -> NDArray[Any]:
+def _presented(dataset: Dataset, ct: bool) -> NDArray[Any]:
     if not dataset.get("PixelData"):
         raise RefusedError("The DICOM file holds no image, or is cut short.")
-    if (modality := _text(dataset, "Modality").upper()) not in FILM_MODALITIES:
-        raise RefusedError(f"The DICOM image's modality is {modality}; only X-rays are assessed.")
+    modality = _text(dataset, "Modality").upper()
+    wanted, name = ({"CT"}, "CT slices") if ct else (RADIOGRAPHS, "X-rays")
+    if modality not in wanted | COPIES:
+        raise RefusedError(f"The DICOM image's modality is {modality}; only {name} are assessed.")
     check_size(dataset.Columns, dataset.Rows, int(dataset.get("NumberOfFrames") or 1))
 
     stored = pixel_array(dataset)
@@ -119,6 +122,11 @@ def _presented(dataset: Dataset) -> NDArray[Any]:
     if stored.ndim == 3:
         colour = stored if stored.dtype == np.uint8 else stored * (255 / max(1, stored.max()))
         return grey_levels(Image.fromarray(colour.astype(np.uint8)))
+
+    # The file's own window is often for the heart, and shows the lungs as plain black.
+    if modality == "CT" and dataset.BitsStored > 8:
+        units = np.asarray(apply_modality_lut(stored, dataset), np.float32)
+        return np.asarray(units.clip(*LUNG_WINDOW) - LUNG_WINDOW[0])
 
     sample = stored[::8, ::8]
     if stored.itemsize > 2:

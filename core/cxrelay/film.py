@@ -27,9 +27,12 @@ class Film:
     under_15: bool = False  # only a DICOM header can say so
 
 
-def read_film(path: Path) -> Film:
-    """Read PNG, JPEG, TIFF or DICOM, whatever the file is called, or say why not."""
-    return decode_film(read_file(path))
+def read_film(path: Path, *, ct: bool = False) -> Film:
+    """Read PNG, JPEG, TIFF or DICOM, whatever the file is called, or say why not.
+
+    With `ct`, which is for research, DICOM must be a CT slice instead of an X-ray.
+    """
+    return decode_film(read_file(path), ct=ct)
 
 
 def read_file(path: Path) -> bytes:
@@ -43,7 +46,7 @@ def read_file(path: Path) -> bytes:
         raise RefusedError(f"The file cannot be read: {error.strerror}.") from error
 
 
-def decode_film(content: bytes) -> Film:
+def decode_film(content: bytes, *, ct: bool = False) -> Film:
     if not content:
         raise RefusedError("The file is empty.")
     # Ask for DICOM's mark first: its free preamble may hold a TIFF header.
@@ -51,7 +54,7 @@ def decode_film(content: bytes) -> Film:
     if film is None:
         from cxrelay.dicom import decode_dicom  # pydicom is slow to import
 
-        film = decode_dicom(content)
+        film = decode_dicom(content, ct=ct)
     if film.pixels.dtype.kind == "f" and not np.isfinite(film.pixels).all():
         raise RefusedError(NOT_NUMBERS)
     return film

@@ -25,7 +25,8 @@ REASONS = {
     View.NEGATIVE: "The film is a negative: its bones are dark. Export it with the bones bright.",
     View.TURNED: "The film is sideways or upside down. Turn it upright and send it again.",
     View.LATERAL: "This looks like a lateral view. Only frontal chest X-rays are assessed.",
-    View.OTHER: "This does not look like a frontal chest X-ray.",
+    View.OTHER: "This does not look like a frontal chest X-ray. CT slices and other parts of the "
+    "body are not assessed.",
 }
 
 

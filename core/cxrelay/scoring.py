@@ -50,8 +50,12 @@ class Scorer:
         self._stacker = Model(bundle.read(parts.HEAD_STACKER if offline else parts.STACKER))
         self._familiar = np.load(BytesIO(bundle.read(parts.FAMILIAR)))
 
+    def maps(self, features: NDArray[np.int8]) -> dict[str, Floats]:
+        """Each member's, as `pool` reads them."""
+        return {name: member(features) for name, member in self._members.items()}
+
     def __call__(self, features: NDArray[np.int8]) -> Scores:
-        maps = np.stack([member(features) for member in self._members.values()])
+        maps = np.stack(list(self.maps(features).values()))
         logits = pool(maps)
         lesions = _sigmoid(maps[..., -1].mean(axis=0))
         return Scores(

@@ -5,11 +5,23 @@ from pathlib import Path
 
 from cxrelay.bundle import Bundle
 from cxrelay.diagnosis import Diagnoser
-from cxrelay.errors import RefusedError
+from cxrelay.errors import CxrelayError, RefusedError
 from cxrelay.film import read_film
 from cxrelay.result import Result
 from cxrelay_edge.encoder import Encoder
 from cxrelay_local.parallel import in_parallel
+from cxrelay_training.papers.run import Run, RunScorer, is_run
+
+
+def diagnose_with(
+    folder: Path, files: list[Path], backend: str, serial_port: str | None, *, offline: bool
+) -> Iterator[Result]:
+    """With the bundle in the folder, or the research run, which may be one that reads CT."""
+    if not is_run(folder):
+        return diagnose_files(files, Bundle(folder), backend, serial_port, offline=offline)
+    if offline:
+        raise CxrelayError(f"{folder} is a research run, and has no device's result to give.")
+    return (scored.result for scored in map(RunScorer(Run(folder)), files))
 
 
 def diagnose_files(
@@ -39,8 +51,9 @@ def describe(name: str, result: Result) -> str:
     """A result for people: the headline, and under it the reason or the scores."""
     detail = result.reason
     if result.probabilities:
-        scores = ", ".join(f"{label} {share:.1%}" for label, share in result.probabilities.items())
-        detail = f"{scores}; abnormality {result.abnormality:.1%}; {result.payload_bytes:,} bytes"
+        detail = ", ".join(f"{label} {share:.1%}" for label, share in result.probabilities.items())
+    if result.payload_bytes:
+        detail = f"{detail}; abnormality {result.abnormality:.1%}; {result.payload_bytes:,} bytes"
     if result.flagged and result.needs_review:
         detail = f"{detail}\n    Needs review: {result.review_words}"
     return f"{name if name.isprintable() else ascii(name)}: {result.marked_headline}\n    {detail}"

@@ -1,29 +1,43 @@
 """`cxrelay evaluate`"""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
-from cxrelay.bundle import Bundle
+from cxrelay.bundle import Bundle, open_bundle
 from cxrelay.errors import CxrelayError
 from cxrelay.files import make_folder
-from cxrelay.film import read_film
-from cxrelay_edge.encoder import open_encoder
-from cxrelay_local.observer import Observer
-from cxrelay_local.parallel import in_parallel
-from cxrelay_training.dataset import Example, in_labels_of, read_examples
-from cxrelay_training.evaluation import site_thresholds
-from cxrelay_training.evaluation.observation import Observation
-from cxrelay_training.evaluation.report import film_beside_heat_map, write_report
-from cxrelay_training.evaluation.summary import summarise, worst_errors
+from cxrelay_local.observer import look_again, observe
+from cxrelay_training.dataset import LABELS_HELP, Example, in_labels_of, read_examples
+from cxrelay_training.evaluation import report, site_thresholds, summary
+from cxrelay_training.evaluation.observation import Look, Observation
+from cxrelay_training.folds import FOLDS, held_out_by_fold
+from cxrelay_training.papers.run import Run, is_run
 
-BACKEND = "cpu"  # every backend gives the same bytes
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
+class Share(NamedTuple):
+    """A model, and the films that it is to score. Each fold has one."""
+
+    model: Bundle | Run
+    examples: list[Example]
+
+
+class Subject(NamedTuple):
+    folder: Path
+    split: str
+    shares: list[Share]
+
+
+Seen = dict[Bundle | Run, list[Observation]]
+
+
 @click.command()
-@click.argument("folder", metavar="BUNDLE", type=FOLDER)
+@click.argument("folders", metavar="MODEL...", nargs=-1, required=True, type=FOLDER)
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.option(
     "--out",
@@ -34,9 +48,10 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option(
     "--split",
     type=click.Choice(["train", "val", "test", "external", "all"]),
-    help="[default: test where DATA has it, or else all]",
+    help="[default: test where DATA has it, or else all; for folds, what each held out]",
 )
 @click.option("--source", help="Only this source's films.")
+@click.option("--labels", metavar="A,B,...", help=LABELS_HELP)
 @click.option(
     "--sensitivity",
     type=click.FloatRange(0.5, 1, max_open=True),
@@ -45,53 +60,52 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 )
 @click.option("--new-bundle", type=FOLDER, help="Where to write the bundle with those thresholds.")
 def evaluate(
-    folder: Path,
+    folders: tuple[Path, ...],
     data: Path,
     out: Path,
     split: str | None,
     source: str | None,
+    labels: str | None,
     sensitivity: float | None,
     new_bundle: Path | None,
 ) -> None:
-    """Measure BUNDLE on DATA: a CSV manifest, or a folder with a subfolder for each label.
+    """Measure each MODEL on DATA: a CSV manifest, or a folder with a subfolder for each label.
 
-    BUNDLE is a bundle's folder, or the word `default` for the one that is shipped.
+    A MODEL is a folder that `cxrelay train` wrote, or the word `default` for the shipped bundle.
+    Several are compared in one report.
     """
     if (sensitivity is None) != (new_bundle is None):
         raise click.UsageError("--sensitivity and --new-bundle go together.")
+    if sensitivity and (len(folders) > 1 or is_run(folders[0]) or (folders[0] / FOLDS).exists()):
+        raise click.UsageError("--sensitivity sets the thresholds of one bundle.")
     if out.suffix.lower() == ".json":
         raise click.UsageError("--out names the HTML report; the JSON is written beside it.")
     if new_bundle and any(new_bundle.glob("*")):
         raise CxrelayError(f"{new_bundle} is not empty. Name a new folder for the new bundle.")
-    bundle = Bundle() if folder == Path("default") and not folder.exists() else Bundle(folder)
-    examples = _of_source(read_examples(data), source, data)
-    split = split or ("test" if any(each.split == "test" for each in examples) else "all")
-    if not (chosen := [each for each in examples if split in (each.split, "all")]):
-        raise CxrelayError(f"{data} has no films in the split {split}.")
-    val = [each for each in examples if sensitivity and each.split == "val"]
-    chosen, val = (in_labels_of(bundle.manifest, each) for each in (chosen, val))
+    examples = _of_source(read_examples(data, labels), source, data)
+    subjects = [_subject(folder, examples, split, data) for folder in folders]
     make_folder(out.parent)
 
-    about = {"data": str(data), "split": None if split == "all" else split, "source": source}
-    set_on = None
-    if sensitivity:  # fail now, not after the films are read
-        labels = [each.label for each in val or chosen]
-        site_thresholds.check_enough(labels, bundle.manifest.normal, sensitivity)
-    films = _observe(chosen, bundle)
-    if sensitivity and new_bundle:
-        set_on = "val" if val and split not in ("val", "all") else "same"
-        tuning = _observe(val, bundle) if val else films
-        bundle = site_thresholds.write_for_site(bundle, tuning, sensitivity, new_bundle)
-        click.echo(f"Wrote bundle {bundle.id} to {new_bundle}. The report is of that bundle.")
-
-    figures = summarise(films, bundle) | about
-    figures |= {"wanted_sensitivity": sensitivity, "thresholds_set_on": set_on}
-    pictures = _pictures(worst_errors(films, bundle.manifest), bundle)
-    write_report(out, figures, bundle.manifest, pictures)
-    click.echo(
-        f"Accuracy {figures['accuracy']:.1%} on {len(films):,} films, {figures['refused']} of them "
-        f"refused. Wrote {out} and {out.with_suffix('.json')}."
-    )
+    models = []
+    for subject in subjects:
+        if sensitivity and new_bundle:
+            seen, set_on = _for_site(subject, examples, sensitivity, new_bundle)
+        else:
+            seen, set_on = {each.model: _observe(*each) for each in subject.shares}, None
+        figures = _figures(seen, new_bundle or subject.folder) | {
+            "data": str(data),
+            "split": None if subject.split == "all" else subject.split,
+            "source": source,
+            "wanted_sensitivity": sensitivity,
+            "thresholds_set_on": set_on,
+        }
+        models.append((figures, _pictures(seen)))
+        click.echo(
+            f"{figures['name']}: accuracy {figures['accuracy']:.1%} on {figures['films']:,} films, "
+            f"{figures['refused']} of them refused."
+        )
+    report.write_report(out, models)
+    click.echo(f"Wrote {out} and {out.with_suffix('.json')}.")
 
 
 def _of_source(examples: list[Example], source: str | None, data: Path) -> list[Example]:
@@ -103,22 +117,77 @@ def _of_source(examples: list[Example], source: str | None, data: Path) -> list[
     raise CxrelayError(f"{data} has no films from {source!r}. Its sources: {known}.")
 
 
-def _observe(examples: list[Example], bundle: Bundle) -> list[Observation]:
-    work = in_parallel(Observer, examples, bundle, BACKEND)
+def _subject(folder: Path, examples: list[Example], split: str | None, data: Path) -> Subject:
+    is_folds, has_test = (folder / FOLDS).exists(), any(each.split == "test" for each in examples)
+    split = split or ("test" if has_test and not is_folds else "all")
+    if not (chosen := [each for each in examples if split in (each.split, "all")]):
+        raise CxrelayError(f"{data} has no films in the split {split}.")
+    shares = []
+    for at, its in (held_out_by_fold(folder, chosen) if is_folds else {folder: chosen}).items():
+        model = Run(at) if is_run(at) else open_bundle(at)
+        shares.append(Share(model, in_labels_of(model.manifest.labels, its)))
+    return Subject(folder, split, shares)
+
+
+def _observe(model: Bundle | Run, examples: Sequence[Example]) -> list[Observation]:
+    work = observe(model, examples)
     with click.progressbar(work, len(examples), "Reading films", file=sys.stderr) as progress:
         films = list(progress)
-    if not any(film.reading for film in films):
-        raise CxrelayError(f"Every film was refused. {examples[0].path}: {films[0].refusal}")
+    if not any(film.opinions for film in films):
+        raise CxrelayError(f"Every film was refused. {examples[0].path}: {films[0].result.reason}")
     return films
 
 
-def _pictures(films: list[Observation], bundle: Bundle) -> list[bytes]:
-    """Framed again, as keeping every frame would take 50 kB a film."""
-    with open_encoder(bundle, BACKEND) as encoder:
-        return [
-            film_beside_heat_map(
-                encoder.frame(read_film(film.example.path)).pixels, film.reading.ensemble.heat_map
-            )
-            for film in films
-            if film.reading
-        ]
+def _for_site(
+    subject: Subject, examples: list[Example], sensitivity: float, folder: Path
+) -> tuple[Seen, str]:
+    """The new bundle's results, and the films that its thresholds were set on."""
+    ((bundle, chosen),) = subject.shares
+    assert isinstance(bundle, Bundle)
+    val = in_labels_of(bundle.manifest.labels, [each for each in examples if each.split == "val"])
+    labels = [each.label for each in val or chosen]
+    site_thresholds.check_enough(labels, bundle.manifest.normal, sensitivity)  # before the wait
+    films = _observe(bundle, chosen)
+    tuning = _observe(bundle, val) if val else films
+    new = site_thresholds.write_for_site(bundle, tuning, sensitivity, folder)
+    click.echo(f"Wrote bundle {new.id} to {folder}. The report is of that bundle.")
+    told_anew = [
+        Observation.relayed(film.example, film.reading, new.manifest) if film.reading else film
+        for film in films
+    ]
+    return {new: told_anew}, "val" if val and subject.split not in ("val", "all") else "same"
+
+
+def _figures(seen: Seen, folder: Path) -> summary.Json:
+    films, model = [film for its in seen.values() for film in its], next(iter(seen))
+    figures = summary.summarise(films, model.manifest)
+    if isinstance(model, Bundle):
+        kind = "bundle"
+        figures |= summary.of_the_relay(films, model.manifest)
+    else:
+        kind = model.manifest.name
+        figures |= {"recipe": kind, "starting_weights": model.manifest.members}
+    if (folder / FOLDS).exists():
+        folds = {m.folder.name: summary.in_brief(its, m.manifest) for m, its in seen.items()}
+        return figures | {"name": f"{folder} ({kind}, in folds)", "folds": folds}
+    if isinstance(model, Bundle):
+        figures["thresholds"] = model.manifest.thresholds.model_dump()
+    return figures | {"name": f"{folder} ({kind} {model.id})", "bundle": model.id}
+
+
+def _pictures(seen: Seen) -> report.Pictures:
+    films = [film for its in seen.values() for film in its]
+    errors, typical = summary.worst_errors(films), summary.typical(films)
+    looks: dict[Example, Look] = {}
+    for model, its in seen.items():
+        shown = [film for film in errors + typical if film in its]
+        looks |= dict(zip((film.example for film in shown), look_again(model, shown), strict=True))
+    labels = list(next(iter(seen)).manifest.labels)
+    by_member = {
+        each.label: report.maps_by_member(looks[each], labels.index(each.label))
+        for each in (film.example for film in typical)
+        if looks[each].maps
+    }
+    return report.Pictures(
+        [report.film_beside_heat_map(looks[film.example]) for film in errors], by_member
+    )

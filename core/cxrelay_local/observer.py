@@ -1,13 +1,54 @@
-"""A labelled film through both ends, with the extra measurements that an evaluation wants."""
+"""A labelled film through a bundle or a research run, with all that an evaluation wants to know."""
 
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from cxrelay.bundle import Bundle
 from cxrelay.errors import RefusedError
 from cxrelay.film import read_film
 from cxrelay.framing import to_tensor
+from cxrelay.heat import SIDE, smoothed
+from cxrelay.result import Result
 from cxrelay.scoring import Scorer
-from cxrelay_edge.encoder import Encoder
+from cxrelay_edge.encoder import Encoder, open_encoder
+from cxrelay_local.parallel import in_parallel
 from cxrelay_training.dataset import Example
 from cxrelay_training.evaluation import observation
-from cxrelay_training.evaluation.observation import Observation, Reading
+from cxrelay_training.evaluation.observation import Look, Observation, Reading
+from cxrelay_training.papers.run import Run, RunScorer
+
+BACKEND = "cpu"  # every backend gives the same bytes
+
+
+def observe(model: Bundle | Run, examples: Sequence[Example]) -> Iterator[Observation]:
+    if isinstance(model, Bundle):
+        yield from in_parallel(Observer, examples, model, BACKEND)
+    else:
+        score = RunScorer(model)
+        for example in examples:
+            scored = score(example.path)
+            yield Observation(example, scored.result, scored.opinions)
+
+
+def look_again(model: Bundle | Run, films: Sequence[Observation]) -> list[Look]:
+    """For the few films that a report shows, as keeping every frame would take 50 kB a film."""
+    if isinstance(model, Run):
+        scorer = RunScorer(model)
+        return [_look_of_run(scorer, film) for film in films]
+    with open_encoder(model, BACKEND) as encoder:
+        return list(map(Observer(encoder).look, films))
+
+
+def _look_of_run(scorer: RunScorer, film: Observation) -> Look:
+    """Its heat map is the mean of the members' for the label that it gave, or a slice's lungs."""
+    seen = scorer.read(film.example.path)
+    if seen.lungs is not None:
+        return Look(seen.picture, (seen.lungs * 0.5).tolist(), {})
+    maps = scorer(film.example.path).maps
+    called = list(film.verdict.probabilities).index(str(film.result.label))
+    each = [smoothed(observation.activation_map(own, called), SIDE) for own in maps.values()]
+    return Look(seen.picture, np.mean(each, axis=0).tolist(), maps)
 
 
 class Observer:
@@ -22,7 +63,7 @@ class Observer:
             film = read_film(example.path)
             frame = encoder.frame(film)
         except RefusedError as refusal:
-            return Observation(example, refusal=str(refusal))
+            return Observation(example, Result.refusal(str(refusal)))
         message = encoder.encode(film, frame)
         features = encoder.bundle.codec.decode(message.coded)
         scores = self._ensemble(features)
@@ -37,4 +78,10 @@ class Observer:
             peak_in_lungs=observation.peak_hit(scores, observation.lung_mask(frame)),
             peak_in_lesion=observation.peak_hit(scores, lesions) if example.lesions else None,
         )
-        return Observation(example, reading)
+        return Observation.relayed(example, reading, encoder.bundle.manifest)
+
+    def look(self, film: Observation) -> Look:
+        frame = self._encoder.frame(read_film(film.example.path))
+        features = self._encoder.stem(frame.tensor)
+        maps = {name: own[..., :-1] for name, own in self._ensemble.maps(features).items()}
+        return Look(frame.pixels, self._ensemble(features).heat_map, maps)

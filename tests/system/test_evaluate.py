@@ -66,8 +66,24 @@ def test_the_report_needs_nothing_else_and_shows_names_as_text(report, page):
     assert f"{MARKUP} (12)" in page.inner_text("main")
     assert page.locator("svg").count() == 2
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-    assert widths == [448] * len(figures["worst_errors"]) != []
+    errors, maps = len(figures["worst_errors"]), len(widths) - len(figures["worst_errors"])
+    assert widths == [224] * maps + [448] * errors != []
+    assert maps == len(Bundle().manifest.members) * page.locator("h3").count()
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_two_models_stand_side_by_side_and_each_opens_in_full(site, page, tmp_path):
+    other = tmp_path / MARKUP
+    other.symlink_to(Bundle().folder)
+    cxrelay("evaluate", "default", other, site, cwd=tmp_path)
+    first, second = json.loads((tmp_path / "report.json").read_text())["models"]
+    assert first["confusion"] == second["confusion"]
+    page.goto((tmp_path / "report.html").as_uri())
+    rows = page.locator("table").first.locator("tr").all_inner_texts()[1:]
+    assert [f"{first['accuracy']:.1%}" in row for row in rows] == [True, True]
+    assert MARKUP in rows[1]
+    page.locator(".model > summary").last.click()
+    assert page.get_by_text("Worst errors").last.is_visible()
 
 
 def test_a_folder_per_label_is_evaluated_without_tensorflow(site, report, tmp_path):

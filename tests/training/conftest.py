@@ -4,12 +4,14 @@ from cxrelay.errors import CxrelayError
 
 
 @pytest.fixture(scope="session")
-def backbones():
-    from cxrelay_training.backbones import BACKBONES
+def pretrained():
+    """A backbone with its weights from Hugging Face."""
+    from cxrelay_training.backbones import find_weights
 
-    try:
-        for backbone in BACKBONES.values():
-            backbone.weights()
-    except CxrelayError as error:
-        pytest.skip(f"no model hub: {error}")
-    return BACKBONES
+    def find(name):
+        try:
+            return find_weights(name)
+        except CxrelayError as error:
+            pytest.skip(f"no model hub: {error}")
+
+    return find

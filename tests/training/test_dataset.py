@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 
 from cxrelay.errors import CxrelayError
@@ -48,6 +50,7 @@ def test_a_folder_per_label_needs_no_manifest(read, tmp_path):
         CLEAN.replace(",", " , ").replace("path", "Path").replace(" , tb", " , TB"),
         "Our films,,\n,,\n" + CLEAN + "\n,,\n\n",
         CLEAN.replace("/", "\\"),
+        CLEAN.replace("group", "Patient ID"),
     ],
 )
 def test_a_manifest_as_a_spreadsheet_saves_it_reads_the_same(read, text):
@@ -59,6 +62,8 @@ def test_a_manifest_as_a_spreadsheet_saves_it_reads_the_same(read, text):
     [
         (CLEAN + "\ngone.png,tb,x", "line 26: there is no file"),
         (CLEAN + "\ntb/0.png,,x", "line 26: every row needs"),
+        (CLEAN + "\ntb/0.png,normal,x", "listed as tb in train, and as normal"),
+        (CLEAN.replace(",normal,", ",tb,"), "at least two labels"),
         (CLEAN.replace("label", "class"), "no header row"),
         (CLEAN.replace(",normal,", ",healthy,"), "needs films labelled `normal`.*healthy, tb"),
         ("path,label,split\nnormal/0.png,normal,dev", "the split 'dev'"),
@@ -75,6 +80,24 @@ def test_a_manifest_as_a_spreadsheet_saves_it_reads_the_same(read, text):
 def test_a_fault_in_the_data_is_named_before_training(read, text, cause):
     with pytest.raises(CxrelayError, match=cause):
         read(text)
+
+
+@pytest.mark.parametrize("folder", ["effusion", "train/effusion"])
+def test_a_labels_empty_folder_is_named(read, tmp_path, folder):
+    (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / folder / "Thumbs.db").touch()
+    with pytest.raises(CxrelayError, match="effusion is empty"):
+        read_training_set(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("labels", "kept"),
+    [("TB, other", {"tb": 12, "other": 6}), ("tb,rest", {"tb": 12, "rest": 12})],
+)
+def test_a_task_keeps_some_labels_or_sets_one_against_the_rest(read, tmp_path, labels, kept):
+    read(CLEAN.replace(",normal,", ",other,", 6))
+    examples = read_training_set(tmp_path / "list.csv", labels, normal=None)
+    assert Counter(each.label for each in examples) == kept
 
 
 def test_another_encoding_is_named(read):

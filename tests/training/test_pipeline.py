@@ -8,17 +8,19 @@ from tests.films import another_chest, chest, saved
 from tests.processes import json_lines
 
 
-def test_own_labels_train_through_a_kill_to_bundles_that_serve(backbones, start, tmp_path):
+def test_own_labels_train_through_a_kill_to_bundles_that_serve(pretrained, start, tmp_path):
+    pretrained("resnet18")
     rows = ["path,label,source", "notes.txt,Silicosis,north"]
     for number in range(30):
         (tmp_path / f"{number}.png").write_bytes(saved(another_chest(number)))
-        label, source = ("Normal", "Silicosis")[number % 2], "north" if number > 5 else "south"
+        label, source = ("Clear", "Silicosis")[number % 2], "north" if number > 5 else "south"
         rows.append(f"{number}.png,{label},{source}")
     (tmp_path / "notes.txt").write_text("no image")
     (tmp_path / "films.csv").write_text("\n".join(rows))
     (tmp_path / "boxes.csv").write_text("path,x0,y0,x1,y1\n7.png,0.2,0.2,0.4,0.4")
     train = ("train", "films.csv", "--out", "bundle", "--recipe", "trial", "--leave-out", "south")
 
+    train += ("--normal", "Clear")
     first = start(*train)
     first.wait_for_output("first-stem:")
     first.kill()
@@ -31,7 +33,7 @@ def test_own_labels_train_through_a_kill_to_bundles_that_serve(backbones, start,
     for name, offline in (("bundle", []), ("bundle.left-out", ["--offline"])):
         options = "--json", "--backend", "cpu", "--bundle", tmp_path / name, *offline
         (result,) = json_lines("diagnose", tmp_path / "1.png", *options)
-        assert list(result["probabilities"]) == ["normal", "silicosis"]
+        assert list(result["probabilities"]) == ["clear", "silicosis"]
         assert result["bundle"] == Bundle(tmp_path / name).id
         card = (tmp_path / name / "MODEL_CARD.md").read_text()
         assert ("north" in card, "south" in card) == (True, name == "bundle")

@@ -3,7 +3,6 @@
 from collections import Counter
 
 from cxrelay.bundle import Bundle
-from cxrelay_training.backbones import BACKBONES
 from cxrelay_training.dataset import Example
 
 CARD = """\
@@ -13,8 +12,8 @@ These weights are for research use. They are not a medical device.
 
 ## Members
 
-Each network's accuracy on the `val` films, before and after quantising. For the whole bundle's
-figures, run `cxrelay evaluate`.
+Each network's accuracy on the `val` films. For the whole bundle's figures, run `cxrelay evaluate`.
+{note}
 
 {members}
 
@@ -27,11 +26,16 @@ Films in the `train` and `val` splits. Add each source's credit and terms before
 
 
 def model_card(
-    bundle: Bundle, examples: list[Example], accuracies: dict[str, tuple[float, float]]
+    bundle: Bundle,
+    examples: list[Example],
+    networks: dict[str, tuple[str, dict[str, float]]],
+    note: str = "",
 ) -> str:
+    """Each network comes with the weights that it started from, and its accuracy by precision."""
+    _, precisions = next(iter(networks.values()))
     members = [
-        [name, BACKBONES[name].repository if name in BACKBONES else "", *map("{:.1%}".format, both)]
-        for name, both in accuracies.items()
+        [name, origin, *map("{:.1%}".format, accuracies.values())]
+        for name, (origin, accuracies) in networks.items()
     ]
     labels = list(bundle.manifest.labels)
     counts = Counter((example.source, example.label) for example in examples)
@@ -41,7 +45,8 @@ def model_card(
     ]
     return CARD.format(
         id=bundle.id,
-        members=_table(["model", "pretrained weights", "float", "int8"], members),
+        note=note,
+        members=_table(["model", "starting weights", *precisions], members),
         data=_table(["source", *labels], data),
     )
 

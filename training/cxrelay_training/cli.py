@@ -1,36 +1,76 @@
 """`cxrelay train`"""
 
 import os
+import shlex
 from pathlib import Path
+from typing import Any
 
 import click
 
-from cxrelay_training.dataset import read_training_set, read_views, source_to_leave_out
+from cxrelay.bundle import MANIFEST, RUN_MANIFEST, Bundle, open_bundle
+from cxrelay.errors import CxrelayError
+from cxrelay.files import make_folder
+from cxrelay_training import dataset
+from cxrelay_training.dataset import Example
+from cxrelay_training.folds import FOLDS, make_folds, write_folds
+from cxrelay_training.papers.recipe import PAPERS, Ensemble, Textures, read_recipe
 from cxrelay_training.recipe import RECIPES
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
+EXISTING = click.Path(exists=True, path_type=Path)
 
 
 @click.command()
-@click.argument("data", type=click.Path(exists=True, path_type=Path))
-@click.option("--out", type=FOLDER, required=True, help="The folder to write the bundle to.")
+@click.argument("data", type=EXISTING)
+@click.option("--out", type=FOLDER, required=True, help="The folder to write to.")
+@click.option(
+    "--recipe",
+    type=click.Choice([*RECIPES, *PAPERS]),
+    default="standard",
+    help="`standard` makes a bundle, and `trial` only shows that the data trains. The rest are "
+    "published systems.",
+)
+@click.option(
+    "--set",
+    "changes",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="Change a published recipe, such as epochs=5 or members=vgg16,resnet50.",
+)
+@click.option(
+    "--on-stem",
+    metavar="BUNDLE",
+    type=FOLDER,
+    help="Train a published ensemble on this bundle's stem, or on that of `default`, and write a "
+    "bundle. Without it, members read whole images and are for research.",
+)
+@click.option("--labels", metavar="A,B,...", help=dataset.LABELS_HELP)
+@click.option(
+    "--normal",
+    metavar="LABEL",
+    help=f"The label that is no finding.  [default: {dataset.NORMAL}]",
+)
+@click.option("--folds", type=click.IntRange(2), help="Train once for each of this many folds.")
+@click.option("--ungrouped", is_flag=True, help="Let patients span folds, to see what leaks.")
+@click.option(
+    "--leave-out",
+    metavar="SOURCE",
+    help="The source that stands in for a new hospital.  [default for a standard bundle: the "
+    "smallest with enough normal and diseased films]",
+)
 @click.option(
     "--views",
-    type=click.Path(exists=True, path_type=Path),
+    type=EXISTING,
     multiple=True,
     help="Images that are no frontal chest, to train a new gate and lettering finder.",
 )
 @click.option(
-    "--leave-out",
-    metavar="SOURCE",
-    help="The source that stands in for a new hospital.  [default: the smallest with enough "
-    "normal and diseased films]",
+    "--weights",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Take pretrained weights from this folder, and from no hub.",
 )
 @click.option(
-    "--recipe",
-    type=click.Choice(list(RECIPES)),
-    default="standard",
-    help="`trial` only shows that the data trains.",
+    "--random-weights", is_flag=True, help="Start from random weights where none can be had."
 )
 @click.option(
     "--checkpoints", type=FOLDER, help="Where a run resumes from.  [default: OUT.checkpoints]"
@@ -41,31 +81,94 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 def train(
     data: Path,
     out: Path,
-    views: tuple[Path, ...],
-    leave_out: str | None,
     recipe: str,
+    changes: tuple[str, ...],
+    on_stem: Path | None,
+    labels: str | None,
+    normal: str | None,
+    folds: int | None,
+    ungrouped: bool,
+    leave_out: str | None,
+    views: tuple[Path, ...],
     checkpoints: Path | None,
-    bfloat16: bool,
+    **options: Any,
 ) -> None:
-    """Train a bundle on DATA: a CSV manifest, or a folder with a subfolder for each label.
+    """Train on DATA: a CSV manifest, or a folder with a subfolder for each label.
 
     Run the same command again to carry on after an interruption.
     """
-    examples, other_views = read_training_set(data), read_views(views)
-    leave_out = source_to_leave_out(examples, leave_out)
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    from cxrelay_training.pipeline import Run  # faults in the data show without this wait
+    paper = read_recipe(recipe, changes) if recipe in PAPERS else None
+    if not paper and (changes or on_stem):
+        raise click.UsageError(f"--set and --on-stem go with {', '.join(PAPERS)}.")
+    if paper and views:
+        raise click.UsageError(f"--views goes with {' or '.join(RECIPES)}.")
+    if isinstance(paper, Textures) and on_stem:
+        raise click.UsageError("CT is for research: the relay refuses it, so it has no stem.")
+    if ungrouped and not folds:
+        raise click.UsageError("--ungrouped goes with --folds.")
+    base, is_research = open_bundle(on_stem) if on_stem else None, paper and not on_stem
+    _check_out(out, FOLDS if folds else RUN_MANIFEST if is_research else MANIFEST)
 
-    run = Run(
-        train=[example for example in examples if example.split == "train"],
-        val=[example for example in examples if example.split == "val"],
-        views=other_views,
-        left_out=leave_out,
-        recipe=RECIPES[recipe],
-        checkpoints=checkpoints or Path(f"{out.resolve()}.checkpoints"),
-        bfloat16=bfloat16,
+    wanted = normal.strip().lower() if normal else dataset.NORMAL
+    examples = dataset.read_training_set(
+        data, labels, None if is_research and not normal else wanted
     )
+    other_views = dataset.read_views(views)
+    if leave_out or not paper:
+        leave_out = dataset.source_to_leave_out(examples, leave_out, wanted)
+    if paper:
+        examples = [each for each in examples if each.source != leave_out]
+    parts = make_folds(examples, folds, grouped=not ungrouped) if folds else []
+    options |= {
+        "normal": wanted,
+        "checkpoints": checkpoints or Path(f"{out.resolve()}.checkpoints"),
+    }
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+    for folder, seen in [(out / fold.name, fold.seen) for fold in parts] or [(out, examples)]:
+        make_folder(folder)
+        job = options | {name: _of_split(seen, name) for name in ("train", "val")}
+        if paper:
+            _follow_paper(job, recipe, paper, base, folder)
+        else:
+            _make_bundle(job | {"views": other_views, "left_out": leave_out}, recipe, folder)
+    if parts:
+        write_folds(out, parts)
+    words = ["cxrelay", "evaluate", str(out), str(data), *(["--labels", labels] if labels else [])]
+    click.echo(f"Next: {shlex.join(words)}")
+
+
+def _of_split(examples: list[Example], split: str) -> list[Example]:
+    return [example for example in examples if example.split == split]
+
+
+def _check_out(out: Path, manifest: str) -> None:
+    for other in {MANIFEST, RUN_MANIFEST, FOLDS} - {manifest}:
+        if (out / other).exists():
+            raise CxrelayError(
+                f"{out} holds another kind of run, with a {other}. Name a new folder."
+            )
+
+
+# These two import Keras themselves, so that faults in the data show without that wait.
+def _make_bundle(job: dict[str, Any], recipe: str, out: Path) -> None:
+    from cxrelay_training.pipeline import Run
+
+    run = Run(recipe=RECIPES[recipe], **job)
     bundle = run.write_bundles(out, without := Path(f"{out.resolve()}.left-out"))
-    if leave_out:
-        click.echo(f"Wrote a bundle that has not seen {leave_out} to {without}.")
-    click.echo(f"Wrote bundle {bundle.id} to {out}. Next: cxrelay evaluate {out} {data}")
+    if run.left_out:
+        click.echo(f"Wrote a bundle that has not seen {run.left_out} to {without}.")
+    click.echo(f"Wrote bundle {bundle.id} to {out}.")
+
+
+def _follow_paper(
+    job: dict[str, Any], name: str, recipe: Ensemble | Textures, base: Bundle | None, out: Path
+) -> None:
+    from cxrelay_training.job import Job
+    from cxrelay_training.papers.ensembles import write_on_stem
+    from cxrelay_training.papers.research import write_research_run
+
+    if base and isinstance(recipe, Ensemble):
+        click.echo(f"Wrote bundle {write_on_stem(Job(**job), recipe, base, out).id} to {out}.")
+    else:
+        click.echo(f"Wrote run {write_research_run(Job(**job), name, recipe, out).id} to {out}.")

@@ -3,21 +3,23 @@
 import csv
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cxrelay.bundle import Manifest
 from cxrelay.errors import CxrelayError
-from cxrelay.files import walk_files
+from cxrelay.files import is_clutter, walk_files
 from cxrelay.framing import Box
 
 NORMAL = "normal"
+REST = "rest"
+LABELS_HELP = f"Only these labels. The word `{REST}` gathers all others, for one against the rest."
 FRONTAL, LATERAL = "frontal_chest", "lateral_chest"
 SPLITS = {
     "": "train",
     "train": "train",
     "val": "val",
+    "valid": "val",
     "validation": "val",
     "test": "test",
     "external": "external",
@@ -25,6 +27,7 @@ SPLITS = {
 ABBREVIATIONS = {"tb": "tuberculosis"}
 VAL_SHARE = 0.15
 MIN_LEFT_OUT = 50  # normal films, and as many diseased
+GROUP_COLUMNS = ("group", "patient", "patient_id", "patientid")
 BOX_COLUMNS = ("x0", "y0", "x1", "y1")
 
 
@@ -39,44 +42,90 @@ class Example:
     lesions: tuple[Box, ...] = ()
 
 
-def read_examples(data: Path) -> list[Example]:
-    manifest = data / "manifest.csv" if data.is_dir() else data
-    return list(_from_manifest(manifest) if manifest.is_file() else _from_folders(data))
+def read_examples(data: Path, labels: str | None = None) -> list[Example]:
+    """`labels` are those to keep, with commas between."""
+    manifest = _manifest(data)
+    examples = list(_from_manifest(manifest) if manifest else _from_folders(data))
+    return _of_labels(examples, labels, data) if labels else examples
 
 
-def read_training_set(data: Path) -> list[Example]:
-    """Checked, and with a `val` split set aside by patient if the data names none."""
-    examples = read_examples(data)
+def read_training_set(
+    data: Path, labels: str | None = None, normal: str | None = NORMAL
+) -> list[Example]:
+    """Checked. With no `normal` asked for, the films need not have one."""
+    if not labels and not _manifest(data):
+        _check_none_empty(data)
+    examples = read_examples(data, labels)
+    found = sorted({example.label for example in examples})
+    if len(found) < 2:
+        raise CxrelayError(
+            f"{data} needs films of at least two labels, in a manifest or a folder per label. "
+            f"Labels found: {', '.join(found) or 'none'}."
+        )
+    if normal and normal not in found:
+        raise CxrelayError(
+            f"{data} needs films labelled `{normal}`, or --normal to name the label that is no "
+            f"finding. Labels found: {', '.join(found)}."
+        )
+    return checked_for_training(examples, str(data))
+
+
+def checked_for_training(examples: list[Example], where: str) -> list[Example]:
+    """With a `val` split set aside by patient, if they have none."""
+    first: dict[Path, Example] = {}
+    for each in examples:
+        other = first.setdefault(each.path, each)
+        if (other.label, other.split) != (each.label, each.split):
+            raise CxrelayError(
+                f"{where}: {each.path} is listed as {other.label} in {other.split}, and as "
+                f"{each.label} in {each.split}. Keep one row."
+            )
     if not any(example.split == "val" for example in examples):
         examples = _set_val_aside(examples)
-    _check(examples, data)
+    counts = Counter((example.label, example.split) for example in examples)
+    for label in sorted({example.label for example in examples}):
+        for split in ("train", "val"):
+            if not counts[label, split]:
+                raise CxrelayError(
+                    f"{where}: the label {label!r} has no films for {split}. Add films of more "
+                    "patients, or name the other labels with --labels."
+                )
+    split_of: dict[str, str] = {}
+    for example in examples:
+        if (split := split_of.setdefault(example.group, example.split)) != example.split:
+            raise CxrelayError(
+                f"{where}: the group {example.group!r} is in both {split} and {example.split}. "
+                "A patient's films belong in one split."
+            )
     return examples
 
 
-def in_labels_of(manifest: Manifest, examples: list[Example]) -> list[Example]:
-    """Under the bundle's own labels, whether the data says `covid`, `COVID-19` or `covid_19`."""
+def in_labels_of(names: Mapping[str, str], examples: list[Example]) -> list[Example]:
+    """Under a model's own labels, whether the data says `covid`, `COVID-19` or `covid_19`."""
 
     def letters(name: str) -> str:
         return "".join(filter(str.isalnum, name.casefold()))
 
-    known = {short: label for short, label in ABBREVIATIONS.items() if label in manifest.labels}
-    known |= {letters(name): label for label, name in manifest.labels.items()}
-    known |= {letters(label): label for label in manifest.labels}
+    known = {short: label for short, label in ABBREVIATIONS.items() if label in names}
+    known |= {letters(name): label for label, name in names.items()}
+    known |= {letters(label): label for label in names}
     if unknown := {each.label for each in examples if letters(each.label) not in known}:
         raise CxrelayError(
-            f"The bundle has no label {', '.join(map(repr, sorted(unknown)))}. "
-            f"Its labels are {', '.join(manifest.labels)}."
+            f"The model has no label {', '.join(map(repr, sorted(unknown)))}. "
+            f"Its labels are {', '.join(names)}. Leave the others out with --labels."
         )
     return [
-        each if each.label in manifest.labels else replace(each, label=known[letters(each.label)])
+        each if each.label in names else replace(each, label=known[letters(each.label)])
         for each in examples
     ]
 
 
-def source_to_leave_out(examples: list[Example], wanted: str | None) -> str | None:
+def source_to_leave_out(
+    examples: list[Example], wanted: str | None, normal: str = NORMAL
+) -> str | None:
     """By default, the smallest that has enough normal and diseased films to judge a model by."""
     sizes = Counter(
-        (each.source, each.label == NORMAL) for each in examples if each.split == "train"
+        (each.source, each.label == normal) for each in examples if each.split == "train"
     )
     needed = {(each.label, each.split) for each in examples if each.split in ("train", "val")}
 
@@ -108,6 +157,34 @@ def read_views(sets: Sequence[Path]) -> list[Example]:
     return views
 
 
+def _manifest(data: Path) -> Path | None:
+    manifest = data / "manifest.csv" if data.is_dir() else data
+    return manifest if manifest.is_file() else None
+
+
+def _of_labels(examples: list[Example], labels: str, data: Path) -> list[Example]:
+    wanted = {label.strip().lower() for label in labels.split(",")} - {""}
+    found = {example.label for example in examples}
+    if missing := wanted - found - {REST}:
+        raise CxrelayError(
+            f"{data} has no films labelled {', '.join(sorted(missing))}. "
+            f"Labels found: {', '.join(sorted(found)) or 'none'}."
+        )
+    if REST in wanted:
+        return [each if each.label in wanted else replace(each, label=REST) for each in examples]
+    return [each for each in examples if each.label in wanted]
+
+
+def _check_none_empty(folder: Path) -> None:
+    for each in sorted(folder.iterdir()):
+        if not each.is_dir() or is_clutter(each.name):
+            continue
+        if each.name.lower() in SPLITS:
+            _check_none_empty(each)
+        elif not any(walk_files(each)):
+            raise CxrelayError(f"The label's folder {each} is empty. Add films, or remove it.")
+
+
 def _from_folders(root: Path) -> Iterator[Example]:
     """`<label>/...` or `<split>/<label>/...`"""
     for path in walk_files(root):
@@ -137,7 +214,7 @@ def _from_manifest(manifest: Path) -> Iterator[Example]:
             path=files["path"],
             label=row["label"].lower(),
             split=SPLITS[split],
-            group=row.get("group") or row["path"],
+            group=next(filter(None, map(row.get, GROUP_COLUMNS)), row["path"].replace("\\", "/")),
             source=row.get("source", ""),
             lung_mask=files.get("lung_mask"),
             lesions=tuple(boxes[files["path"]]),
@@ -197,24 +274,3 @@ def _set_val_aside(examples: list[Example]) -> list[Example]:
         else example
         for example in examples
     ]
-
-
-def _check(examples: list[Example], data: Path) -> None:
-    labels = sorted({example.label for example in examples})
-    if NORMAL not in labels or len(labels) < 2:
-        raise CxrelayError(
-            f"{data} needs films labelled `{NORMAL}` and at least one finding, in a manifest or a "
-            f"folder per label. Labels found: {', '.join(labels) or 'none'}."
-        )
-    counts = Counter((example.label, example.split) for example in examples)
-    for label in labels:
-        for split in ("train", "val"):
-            if not counts[label, split]:
-                raise CxrelayError(f"{data}: the label {label!r} has no films for {split}.")
-    split_of: dict[str, str] = {}
-    for example in examples:
-        if (other := split_of.setdefault(example.group, example.split)) != example.split:
-            raise CxrelayError(
-                f"{data}: the group {example.group!r} is in both {other} and {example.split}. "
-                "A patient's films belong in one split."
-            )

@@ -14,7 +14,6 @@ from cxrelay.litert import Model
 from cxrelay.scoring import Opinion, chances, pool
 from cxrelay.strangeness import fit_familiar
 from cxrelay_training import convert
-from cxrelay_training.dataset import NORMAL
 from cxrelay_training.frames import Frames
 from cxrelay_training.stacking import fit_stacker
 from cxrelay_training.stages import Networks
@@ -35,7 +34,13 @@ class Export:
     """Stackers and thresholds learn from the int8 models, errors of rounding and all."""
 
     def __init__(
-        self, networks: Networks, train: Frames, val: Frames, labels: list[str], checkpoint: Path
+        self,
+        networks: Networks,
+        train: Frames,
+        val: Frames,
+        labels: list[str],
+        normal: str,
+        checkpoint: Path,
     ) -> None:
         self._networks, self._labels, self._val = networks, labels, val
         sample = train[np.random.default_rng(0).permutation(len(train))[:SAMPLE_FILMS]]
@@ -58,7 +63,7 @@ class Export:
         self._val_logits = self._logits(held_out)
         for file, logits in self._by_stacker(self._val_logits).items():
             at = checkpoint.with_name(f"{checkpoint.name}-{Path(file).stem}")
-            stacker = fit_stacker(logits, val.labels, labels.index(NORMAL), at)
+            stacker = fit_stacker(logits, val.labels, labels.index(normal), at)
             self.files[file] = convert.to_float(stacker)
 
     def opinions(self, frames: Frames) -> Opinions:
@@ -73,7 +78,7 @@ class Export:
             *(known(Model(self.files[at]), votes) for at, votes in self._by_stacker(logits).items())
         )
 
-    def accuracies(self) -> dict[str, tuple[float, float]]:
+    def accuracies(self) -> dict[str, dict[str, float]]:
         """Each network's on `val`, before and after it and the stem were made int8."""
         stem = convert.in_float32(self._networks.stem)
         features = stem.predict(self._val.pixels[..., None] / np.float32(255), verbose=0).round()
@@ -82,7 +87,10 @@ class Export:
             return float(np.mean(chances(logits)[:, :-1].argmax(axis=-1) == self._val.labels))
 
         return {
-            name: (accuracy(pool(reader.predict(features, verbose=0))), accuracy(int8))
+            name: {
+                "float": accuracy(pool(reader.predict(features, verbose=0))),
+                "int8": accuracy(int8),
+            }
             for (name, reader), int8 in zip(
                 self._readers.items(), self._val_logits.swapaxes(0, 1), strict=True
             )

@@ -72,6 +72,18 @@ def fit(
     optimizer.exclude_from_weight_decay(
         [weight for weight in objective.trainable_variables if len(weight.shape) < 2]
     )
+    descend(objective, optimizer, lambda _, rng: draw(rng), steps, checkpoint)
+
+
+def descend(
+    objective: Objective,
+    optimizer: keras.Optimizer,
+    draw: Callable[[int, Generator], Batch],
+    steps: int,
+    checkpoint: Path,
+    enough: Callable[[int], bool] = lambda _: False,
+) -> None:
+    """`draw` is told the step, and `enough` how many have been taken."""
     objective.compile(optimizer)
     optimizer.build(objective.trainable_variables)
 
@@ -84,7 +96,7 @@ def fit(
     with progress(checkpoint.name, steps, done) as bar, ThreadPoolExecutor(1) as drawing:
         # Seeded by the step, so a resumed run draws the batches that it would have drawn.
         coming = (
-            drawing.submit(draw, np.random.default_rng([seed, n])) for n in range(done, steps)
+            drawing.submit(draw, n, np.random.default_rng([seed, n])) for n in range(done, steps)
         )
         ahead = next(coming, None)
         for step in range(done, steps):
@@ -94,6 +106,8 @@ def fit(
                 shown[name] = 0.98 * shown.get(name, value) + 0.02 * value
             bar.set_postfix(shown, refresh=False)
             bar.update()
+            if enough(step + 1):
+                return
             if step == steps - 1 or time.monotonic() - saved_at > SAVE_EVERY_S:
                 objective.save_weights(draft)
                 draft.replace(saved)

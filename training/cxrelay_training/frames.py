@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from cxrelay.errors import CxrelayError, RefusedError
-from cxrelay.film import read_film
-from cxrelay.framing import Box, Preprocessing, Thumbnail, frame_lungs, make_thumbnail
+from cxrelay.film import Film, read_film
+from cxrelay.framing import Box, Preprocessing, frame_lungs, make_thumbnail
 from cxrelay.litert import Model
 from cxrelay_training.dataset import Example
 from cxrelay_training.fitting import progress
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 MASK_SIDE = 56
 
 Pixels = NDArray[np.uint8]
+Framer = Callable[[Film], tuple[Pixels, Box]]  # to a frame, and where it lies on the film
 Made = TypeVar("Made")
 
 
@@ -39,18 +40,21 @@ class Frames:
         return len(self.labels)
 
 
-def pack_frames(
-    examples: list[Example], labels: list[str], finder: Model, settings: Preprocessing, cache: Path
-) -> Frames:
-    """Frame each film once, and keep the frames for a run that resumes."""
+def lung_framer(lung_finder: bytes, settings: Preprocessing) -> Framer:
+    finder = Model(lung_finder)
 
-    def frame(thumbnail: Thumbnail) -> tuple[Pixels, Box]:
-        found = frame_lungs(thumbnail, finder, settings)
+    def frame(film: Film) -> tuple[Pixels, Box]:
+        found = frame_lungs(make_thumbnail(film, settings), finder, settings)
         return found.pixels, found.box
 
+    return frame
+
+
+def pack_frames(examples: list[Example], labels: list[str], frame: Framer, cache: Path) -> Frames:
+    """Frame each film once, and keep the frames for a run that resumes."""
     packed = cache.with_suffix(".npz")
     if not packed.exists():
-        frames = _usable(examples, cache.name, settings, frame)
+        frames = usable(examples, cache.name, lambda file: frame(read_film(file)))
         draft = cache.with_suffix(".draft.npz")
         np.savez(
             draft,
@@ -62,11 +66,7 @@ def pack_frames(
 
     with np.load(packed) as arrays:
         kept = [examples[index] for index in arrays["kept"]]
-        if lost := set(labels) - {example.label for example in kept}:
-            raise CxrelayError(
-                f"No usable film is left in {examples[0].split} for: {', '.join(sorted(lost))}. "
-                "Add films, or remove the files named above."
-            )
+        check_none_lost(kept, labels, examples[0].split)
         return Frames(
             arrays["pixels"],
             arrays["lesions"],
@@ -75,8 +75,18 @@ def pack_frames(
         )
 
 
+def check_none_lost(kept: list[Example], labels: list[str], split: str) -> None:
+    if lost := set(labels) - {example.label for example in kept}:
+        raise CxrelayError(
+            f"No usable film is left in {split} for: {', '.join(sorted(lost))}. "
+            "Add films, or remove the files named above."
+        )
+
+
 def read_thumbnails(examples: list[Example], settings: Preprocessing) -> list[Image.Image]:
-    thumbnails = _usable(examples, "thumbnails", settings, lambda small: small.pixels)
+    thumbnails = usable(
+        examples, "thumbnails", lambda file: make_thumbnail(read_film(file), settings).pixels
+    )
     return [Image.fromarray(pixels) for pixels in thumbnails.values()]
 
 
@@ -87,18 +97,13 @@ def _mask(example: Example, frame: Box) -> Pixels:
     return np.asarray(mask)
 
 
-def _usable(
-    examples: list[Example],
-    title: str,
-    settings: Preprocessing,
-    render: Callable[[Thumbnail], Made],
-) -> dict[int, Made]:
+def usable(examples: list[Example], title: str, render: Callable[[Path], Made]) -> dict[int, Made]:
     """By index. A film that cannot be read or framed is named and left out."""
     images = {}
     with progress(title, len(examples), keep=False) as bar:
         for index, example in enumerate(examples):
             try:
-                images[index] = render(make_thumbnail(read_film(example.path), settings))
+                images[index] = render(example.path)
             except RefusedError as refusal:
                 log.warning("Leaving out %s. %s", example.path, refusal)
             bar.update()

@@ -14,12 +14,13 @@ from cxrelay.framing import Preprocessing, stretch
 from cxrelay.gate import View
 from cxrelay_training import convert
 from cxrelay_training.augment import random_affine, random_tone, warp
-from cxrelay_training.backbones import BACKBONES
+from cxrelay_training.backbones import Start
 from cxrelay_training.dataset import FRONTAL, LATERAL, Example
 from cxrelay_training.fitting import BATCH_SIZE, Batch, Objective, Tensor, Terms, fit
 from cxrelay_training.frames import read_thumbnails
 from cxrelay_training.lettering import scribble
 
+BACKBONE = "mobilenetv2"
 VIEW_LABELS = {FRONTAL: View.FRONTAL, LATERAL: View.LATERAL}  # the rest: OTHER
 SHARES = (0.42, 0.08, 0.08, 0.12, 0.30)  # of each batch, by View
 MADE_UP_SHARE = 0.15  # of OTHER
@@ -30,6 +31,7 @@ Pool = list[Image.Image]
 def train_gate(
     chests: list[Example],
     views: list[Example],
+    backbone: Start,
     settings: Preprocessing,
     steps: int,
     checkpoint: Path,
@@ -44,7 +46,7 @@ def train_gate(
         if pool := read_thumbnails(examples, settings):
             pools[view].append(pool)
 
-    front, back = BACKBONES["mobilenetv2"].build(settings.finder_side)
+    front, back = backbone.halves(settings.finder_side)
     head = layers.Dense(len(View), "softmax", kernel_initializer="zeros", dtype="float32")
     gate = keras.Sequential([front.input, front, back, layers.GlobalAveragePooling2D(), head])
 

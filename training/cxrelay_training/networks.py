@@ -17,7 +17,7 @@ LOWEST_LEANING = -2  # such a channel fires at about one pixel in forty
 NO_LESION = -4  # where a map's log-odds start: nearly every cell of nearly every film is clear
 
 
-def _convolve(x: Tensor, width: int, kernel: int, beta: float = 0, **options: int) -> Tensor:
+def convolve(x: Tensor, width: int, kernel: int, beta: float = 0, **options: int) -> Tensor:
     x = layers.Conv2D(width, kernel, padding="same", use_bias=False, **options)(x)
     start = keras.initializers.Constant(beta)
     return layers.ReLU()(layers.BatchNormalization(momentum=0.9, beta_initializer=start)(x))
@@ -34,9 +34,9 @@ def lettering_finder(side: int) -> keras.Model:
 def _finder(side: int, width: int, dilations: tuple[int, ...]) -> keras.Model:
     """An image to the chance of what is sought, at each point of a grid a quarter as fine."""
     image = keras.Input((side, side, 1))
-    x = _convolve(_convolve(image, 16, 3, strides=2), width, 3, strides=2)
+    x = convolve(convolve(image, 16, 3, strides=2), width, 3, strides=2)
     for dilation in dilations:
-        x = _convolve(x, width, 3, dilation_rate=dilation)
+        x = convolve(x, width, 3, dilation_rate=dilation)
     return keras.Model(image, layers.Conv2D(1, 1, activation="sigmoid", dtype="float32")(x))
 
 
@@ -44,7 +44,7 @@ def stem(side: int) -> keras.Model:
     """A frame in [0, 1] to features that are sent rounded to whole numbers."""
     x = frame = keras.Input((side, side, 1))
     for kernel, stride, width in STEM_LAYERS:
-        x = _convolve(x, width, kernel, beta=-0.5, strides=stride)
+        x = convolve(x, width, kernel, beta=-0.5, strides=stride)
     x = layers.Conv2D(BOTTLENECK_WIDTH, 3, padding="same", dtype="float32")(x)
     return keras.Model(frame, layers.Rescaling(BOTTLENECK_GAIN, dtype="float32")(x))
 
@@ -94,10 +94,10 @@ class Prior(keras.Layer):
         return ops.mean(ops.sum(-ops.log2(nearer - further + 1e-9), axis=(1, 2, 3))) / 8
 
 
-def _residual_stage(x: Tensor, width: int, stride: int) -> Tensor:
-    x = _convolve(x, width, 3, strides=stride)
+def residual_stage(x: Tensor, width: int, stride: int) -> Tensor:
+    x = convolve(x, width, 3, strides=stride)
     for _ in range(2):
-        y = layers.Conv2D(width, 3, padding="same", use_bias=False)(_convolve(x, width, 3))
+        y = layers.Conv2D(width, 3, padding="same", use_bias=False)(convolve(x, width, 3))
         x = layers.ReLU()(x + layers.BatchNormalization(momentum=0.9)(y))
     return x
 
@@ -105,7 +105,7 @@ def _residual_stage(x: Tensor, width: int, stride: int) -> Tensor:
 def trunk(feature_shape: tuple[int, ...]) -> keras.Model:
     """The first layers of the head and of every member, on the stem's own grid."""
     features = keras.Input(feature_shape)
-    return keras.Model(features, _residual_stage(features, TRUNK_WIDTH, 1))
+    return keras.Model(features, residual_stage(features, TRUNK_WIDTH, 1))
 
 
 def adapter(given: int, wanted: int, kernel: int = 1) -> keras.Model:
@@ -117,7 +117,7 @@ def adapter(given: int, wanted: int, kernel: int = 1) -> keras.Model:
 def head_back() -> keras.Model:
     """With a trunk before it, a FitNet: thin, deep, and small enough for the device."""
     activations = keras.Input((None, None, TRUNK_WIDTH))
-    return keras.Model(activations, _residual_stage(activations, HEAD_WIDTH, 2))
+    return keras.Model(activations, residual_stage(activations, HEAD_WIDTH, 2))
 
 
 def with_maps(back: keras.Model, label_count: int) -> keras.Model:

@@ -1,6 +1,5 @@
 """From labelled films to a bundle, stage by stage."""
 
-import hashlib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,16 +9,16 @@ from pathlib import Path
 import keras
 
 from cxrelay import bundle
-from cxrelay.files import make_folder, write_durably
+from cxrelay.files import write_durably
 from cxrelay.framing import Preprocessing
-from cxrelay.litert import Model
-from cxrelay_training.backbones import BACKBONES
+from cxrelay_training import gate
+from cxrelay_training.backbones import Start
 from cxrelay_training.batches import Batches
 from cxrelay_training.card import model_card
 from cxrelay_training.dataset import NORMAL, Example
 from cxrelay_training.export import Export, Files, Opinions
-from cxrelay_training.frames import Frames, pack_frames
-from cxrelay_training.gate import train_gate
+from cxrelay_training.frames import Frames, lung_framer, pack_frames
+from cxrelay_training.job import Job, once
 from cxrelay_training.lettering import train_lettering_finder
 from cxrelay_training.lungs import train_lung_finder
 from cxrelay_training.recipe import Recipe, Round
@@ -30,44 +29,35 @@ log = logging.getLogger(__name__)
 
 SETTINGS = Preprocessing()
 MIN_LUNG_MASKS = 100
-SCREEN_NAMES = {"covid": "COVID-19"}
 
 
-@dataclass(frozen=True)
-class Run:
-    """One training run. It never sees a film of the test split."""
+@dataclass(frozen=True, kw_only=True)
+class Run(Job):
+    """One training run of a whole bundle, stem and all."""
 
-    train: list[Example]
-    val: list[Example]
     views: list[Example]
     left_out: str | None  # the source that the first round does without
     recipe: Recipe
-    checkpoints: Path
-    bfloat16: bool
 
     def write_bundles(self, out: Path, left_out: Path) -> bundle.Bundle:
         """The bundle, and on the way one that has not seen the left-out source."""
-        make_folder(out)
-        make_folder(self.work, private=True)
-        log.info("Training on %d films. Checkpoints are in %s.", len(self.train), self.work)
-        for name in self.recipe.backbones:
-            BACKBONES[name].weights()  # fail now, not an hour from now
+        starts = self.starts  # fail now, not an hour from now
         keras.utils.set_random_seed(0)
 
         train, val = self.frames(self.train), self.frames(self.val)
-        keras.config.set_dtype_policy("mixed_bfloat16" if self.bfloat16 else "float32")
-        guards = {bundle.LUNG_FINDER: self._lung_finder} | self._guards(train)
-        networks = Networks(self.recipe, SETTINGS, len(self.labels))
-        keras.config.set_dtype_policy("float32")
+        with self.precision():
+            guards = {bundle.LUNG_FINDER: self._lung_finder} | self._guards(train)
+            networks = Networks(self.recipe, starts, SETTINGS, len(self.labels))
 
         def teach(plan: Round, frames: Frames) -> None:
-            networks.train(Batches(frames, self.labels.index(NORMAL), SETTINGS), plan, self.work)
+            batches = Batches(frames, self.labels.index(self.normal), SETTINGS)
+            networks.train(batches, plan, self.work)
 
         def write(
             folder: Path, plan: Round, train: Frames, val: Frames, unseen: Opinions
         ) -> Export:
             log.info("Converting to int8, for %s.", folder)
-            export = Export(networks, train, val, self.labels, self.work / plan.name)
+            export = Export(networks, train, val, self.labels, self.normal, self.work / plan.name)
             self._write(folder, guards, export, export.opinions(val), unseen, set(train.sources))
             return export
 
@@ -85,21 +75,17 @@ class Run:
 
     def frames(self, examples: list[Example]) -> Frames:
         cache = self.work / f"{examples[0].split}-frames"
-        return pack_frames(examples, self.labels, Model(self._lung_finder), SETTINGS, cache)
+        return pack_frames(examples, self.labels, lung_framer(self._lung_finder, SETTINGS), cache)
 
     @cached_property
-    def labels(self) -> list[str]:
-        return sorted({example.label for example in self.train})
+    def starts(self) -> list[Start]:
+        return [self.start(name) for name in self.recipe.backbones]
 
     @cached_property
     def work(self) -> Path:
-        """Checkpoints resume a run only on the same films, labels and recipe."""
-        digest = hashlib.sha256(repr((self.recipe, self.left_out)).encode())
-        for each in self.train + self.val + self.views:
-            digest.update(repr((each.label, each.split, each.source, each.lesions)).encode())
-            for file in filter(None, (each.path, each.lung_mask)):
-                digest.update(file.read_bytes())
-        return self.checkpoints / digest.hexdigest()[:12]
+        unusual: list[object] = [start.name for start in self.starts if not start.weights]
+        unusual += {self.normal, self.weights} - {NORMAL, None}
+        return self.folder_for((self.recipe, self.left_out, *sorted(map(str, unusual))), self.views)
 
     @cached_property
     def _lung_finder(self) -> bytes:
@@ -116,11 +102,13 @@ class Run:
             return {
                 name: bundle.Bundle().read(name) for name in (bundle.GATE, bundle.LETTERING_FINDER)
             }
-        recipe = self.recipe
+        recipe, backbone = self.recipe, self.start(gate.BACKBONE)
         return {
             bundle.GATE: self._once(
                 "gate",
-                lambda at: train_gate(self.train, self.views, SETTINGS, recipe.gate_steps, at),
+                lambda at: gate.train_gate(
+                    self.train, self.views, backbone, SETTINGS, recipe.gate_steps, at
+                ),
             ),
             bundle.LETTERING_FINDER: self._once(
                 "lettering",
@@ -129,9 +117,7 @@ class Run:
         }
 
     def _once(self, stage: str, train: Callable[[Path], bytes]) -> bytes:
-        if not (made := self.work / f"{stage}.tflite").exists():
-            write_durably(made, train(self.work / stage))
-        return made.read_bytes()
+        return once(self.work / f"{stage}.tflite", lambda: train(self.work / stage))
 
     def _write(
         self,
@@ -145,14 +131,16 @@ class Run:
         written = bundle.write_bundle(
             folder,
             guards | export.files,
-            labels={label: SCREEN_NAMES.get(label, label) for label in self.labels},
-            normal=NORMAL,
+            labels=self.screen_names,
+            normal=self.normal,
             preprocessing=SETTINGS,
             feature_shape=export.feature_shape,
             members=self.recipe.backbones,
-            thresholds=for_any_site(seen.ensemble, unseen.ensemble, NORMAL),
-            head_thresholds=for_any_site(seen.head, unseen.head, NORMAL),
+            thresholds=for_any_site(seen.ensemble, unseen.ensemble, self.normal),
+            head_thresholds=for_any_site(seen.head, unseen.head, self.normal),
         )
         examples = [each for each in self.train + self.val if each.source in sources]
-        card = model_card(written, examples, export.accuracies())
+        origins = {start.name: start.origin for start in self.starts}
+        rows = {name: (origins.get(name, ""), each) for name, each in export.accuracies().items()}
+        card = model_card(written, examples, rows)
         write_durably(folder / bundle.MODEL_CARD, card.encode())

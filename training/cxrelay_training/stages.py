@@ -8,7 +8,7 @@ from keras import layers, ops
 
 from cxrelay.framing import Preprocessing
 from cxrelay_training import losses, networks
-from cxrelay_training.backbones import BACKBONES
+from cxrelay_training.backbones import Start
 from cxrelay_training.batches import Batches
 from cxrelay_training.fitting import Muon, Objective, Tensor, Terms, fit
 from cxrelay_training.losses import Lesson, Truth
@@ -18,9 +18,9 @@ from cxrelay_training.recipe import Recipe, Round, Stage
 class Teacher:
     """A whole pretrained backbone on the frame itself."""
 
-    def __init__(self, backbone: str, side: int, label_count: int) -> None:
+    def __init__(self, backbone: Start, side: int, label_count: int) -> None:
         self.side = side
-        front, back = BACKBONES[backbone].build(side)
+        front, back = backbone.halves(side)
         *_, finer = (layer.output for layer in front.layers if layer.output.shape[1] == side // 8)
         self.front = keras.Model(front.input, [finer, front.output])
         self.back = networks.with_maps(back, label_count)
@@ -46,9 +46,11 @@ class Teacher:
 class Networks:
     """All that reads a frame for disease. A second round carries on from the first."""
 
-    def __init__(self, recipe: Recipe, settings: Preprocessing, label_count: int) -> None:
+    def __init__(
+        self, recipe: Recipe, starts: list[Start], settings: Preprocessing, label_count: int
+    ) -> None:
         self._recipe = recipe
-        self.teacher = Teacher(recipe.backbones[0], recipe.teacher_side, label_count)
+        self.teacher = Teacher(starts[0], recipe.teacher_side, label_count)
         self.stem, self._prior = networks.stem(settings.side), networks.Prior()
         shape = self.stem.output_shape[1:]
         self._trunk = networks.trunk(shape)
@@ -58,10 +60,10 @@ class Networks:
         self._head_back = networks.with_maps(networks.head_back(), label_count)
         self.head = networks.chain(shape, self._trunk, self._head_back)
         self.members = {}
-        for name in recipe.backbones:
-            back = networks.with_maps(BACKBONES[name].build(settings.side)[1], label_count)
+        for start in starts:
+            back = networks.with_maps(start.halves(settings.side)[1], label_count)
             adapter = networks.adapter(networks.TRUNK_WIDTH, back.input_shape[-1])
-            self.members[name] = networks.chain(shape, networks.trunk(shape), adapter, back)
+            self.members[start.name] = networks.chain(shape, networks.trunk(shape), adapter, back)
 
     def train(self, batches: Batches, plan: Round, checkpoints: Path) -> None:
         at = checkpoints / plan.name

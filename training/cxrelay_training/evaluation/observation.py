@@ -1,14 +1,17 @@
 """What is measured on each film."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
+from cxrelay.bundle import Manifest
+from cxrelay.decision import decide
 from cxrelay.framing import Box, Frame
 from cxrelay.heat import smoothed
+from cxrelay.result import Result
 from cxrelay.scoring import Opinion, Scores
 from cxrelay_training.dataset import Example
 
@@ -22,6 +25,8 @@ class Hit(NamedTuple):
 
 @dataclass(frozen=True)
 class Reading:
+    """What only the relay can measure."""
+
     ensemble: Scores
     head: Scores
     lungs_blanked: Opinion
@@ -34,8 +39,35 @@ class Reading:
 @dataclass(frozen=True)
 class Observation:
     example: Example
+    result: Result
+    # The verdict, then each part's own, such as a member's. A refused film has none.
+    opinions: dict[str, Opinion] = field(default_factory=dict)
     reading: Reading | None = None
-    refusal: str | None = None
+
+    @classmethod
+    def relayed(cls, example: Example, reading: Reading, manifest: Manifest) -> Self:
+        scores = reading.ensemble
+        result = decide(scores, manifest.thresholds, manifest, under_15=reading.under_15)
+        opinions = {"ensemble": scores.verdict, **scores.members, "head": reading.head.verdict}
+        return cls(example, result, opinions, reading)
+
+    @property
+    def verdict(self) -> Opinion:
+        return next(iter(self.opinions.values()))
+
+
+class Look(NamedTuple):
+    """What a model saw of one film, for a report's pictures."""
+
+    picture: NDArray[np.uint8]
+    heat_map: list[list[float]]
+    maps: dict[str, NDArray[np.float32]]  # each member's, with a grid for each label
+
+
+def activation_map(maps: NDArray[np.float32], label: int) -> list[list[float]]:
+    """Where a member finds more of this label than of the others, from 0 to 1."""
+    lead = np.maximum(maps[..., label] - maps.mean(axis=-1), 0)
+    return list((lead / max(lead.max(), 1e-6)).tolist())
 
 
 def lung_mask(frame: Frame) -> NDArray[np.bool_]:

@@ -4,44 +4,57 @@ import base64
 import json
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from cxrelay.bundle import Manifest
 from cxrelay.errors import CxrelayError
 from cxrelay.files import write_durably
-from cxrelay.heat import heat_image
+from cxrelay.heat import SIDE, heat_image
 from cxrelay.result import REVIEW_WORDS
+from cxrelay_training.evaluation.observation import Look, activation_map
+from cxrelay_training.evaluation.summary import FORMAT
+
+Colours = NDArray[np.uint8]
 
 
-def write_report(
-    path: Path, figures: dict[str, Any], manifest: Manifest, pictures: list[bytes]
-) -> None:
-    """`pictures` go with the worst errors."""
+class Pictures(NamedTuple):
+    errors: list[Colours]  # one for each of the worst
+    by_member: dict[str, dict[str, Colours]]  # by label, and then by member
+
+
+def write_report(path: Path, models: list[tuple[dict[str, Any], Pictures]]) -> None:
+    """The JSON is the one model's figures, or those of several under `models`."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    page = templates.get_template("report.html").render(
-        all=figures,
-        names=manifest.labels,
-        normal=manifest.normal,
-        review_words=REVIEW_WORDS,
-        pictures=[base64.b64encode(picture).decode() for picture in pictures],
-    )
+    templates.filters["as_url"] = _as_url
+    page = templates.get_template("report.html").render(models=models, review_words=REVIEW_WORDS)
+    each = [figures for figures, _ in models]
+    twin = each[0] if len(each) == 1 else {"format": FORMAT, "models": each}
     try:
         write_durably(path, page.encode(errors="replace"))
-        write_durably(path.with_suffix(".json"), json.dumps(figures, indent=1).encode() + b"\n")
+        write_durably(path.with_suffix(".json"), json.dumps(twin, indent=1).encode() + b"\n")
     except OSError as error:
         raise CxrelayError(f"The report {path} cannot be written: {error.strerror}.") from error
 
 
-def film_beside_heat_map(frame: NDArray[np.uint8], heat_map: list[list[float]]) -> bytes:
-    film = Image.fromarray(frame).convert("RGBA")
-    heated = Image.alpha_composite(film, heat_image(heat_map, film.width))
-    pair = np.hstack([np.asarray(film), np.asarray(heated)])
-    Image.fromarray(pair).convert("RGB").save(saved := BytesIO(), "JPEG", quality=85)
-    return saved.getvalue()
+def film_beside_heat_map(look: Look) -> Colours:
+    return np.hstack([_heated(look, [[0]]), _heated(look, look.heat_map)])
+
+
+def maps_by_member(look: Look, label: int) -> dict[str, Colours]:
+    return {name: _heated(look, activation_map(maps, label)) for name, maps in look.maps.items()}
+
+
+def _heated(look: Look, heat_map: list[list[float]]) -> Colours:
+    film = Image.fromarray(look.picture).resize((SIDE, SIDE)).convert("RGBA")
+    return np.asarray(Image.alpha_composite(film, heat_image(heat_map)).convert("RGB"))
+
+
+def _as_url(picture: Colours) -> str:
+    Image.fromarray(picture).save(saved := BytesIO(), "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(saved.getvalue()).decode()}"

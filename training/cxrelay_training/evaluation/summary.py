@@ -3,17 +3,18 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from cxrelay.bundle import Bundle, Manifest
-from cxrelay.decision import decide
-from cxrelay.result import Result, Review
+from cxrelay.bundle import Manifest
+from cxrelay.result import Review
 from cxrelay.scoring import Opinion
 from cxrelay_training.evaluation import metrics
 from cxrelay_training.evaluation.metrics import Figures, Flags, Floats, plain
-from cxrelay_training.evaluation.observation import Hit, Observation, Reading
+from cxrelay_training.evaluation.observation import Hit, Observation
+from cxrelay_training.papers import run
 
 FORMAT = 1
 WORST_ERRORS = 12
@@ -22,24 +23,30 @@ ROC_POINTS = 200
 Json = dict[str, Any]
 
 
+Task = Manifest | run.Manifest  # either gives the labels, and the one that is normal
+
+
 class Sheet:
     """One model's opinions of some films, in columns."""
 
     def __init__(
-        self, films: Sequence[Observation], manifest: Manifest, view: Callable[[Reading], Opinion]
+        self,
+        films: Sequence[Observation],
+        task: Task,
+        view: Callable[[Observation], Opinion] = lambda film: film.verdict,
     ) -> None:
-        labels = list(manifest.labels)
+        labels = list(task.labels)
         self.patients = [film.example.group for film in films]
         self.sources = np.array([film.example.source for film in films])
         self.truth = np.array([labels.index(film.example.label) for film in films])
-        self.sick = self.truth != labels.index(manifest.normal)
-        self.read = np.array([film.reading is not None for film in films])
+        self.sick = np.array([film.example.label != task.normal for film in films])
+        self.read = np.array([bool(film.opinions) for film in films])
         # A refusal keeps these scores: worse than any that a model can give.
         self.chances = np.where(np.eye(len(labels))[self.truth], -1.0, 2.0)
         self.abnormality = np.where(self.sick, -1.0, 2.0)
         for row, film in enumerate(films):
-            if film.reading:
-                opinion = view(film.reading)
+            if film.opinions:
+                opinion = view(film)
                 self.chances[row] = [opinion.probabilities[label] for label in labels]
                 self.abnormality[row] = opinion.abnormality
         self.called = np.where(self.read, self.chances.argmax(axis=1), len(labels))
@@ -71,77 +78,89 @@ class Sheet:
         }
 
 
-def summarise(films: Sequence[Observation], bundle: Bundle) -> Json:
-    manifest = bundle.manifest
-    sheet = Sheet(films, manifest, _verdict)
-    readings = [film.reading for film in films if film.reading]
-    of_the_sick = [f.reading for f in films if f.reading and f.example.label != manifest.normal]
-    reviews = Counter(r for film in films for r in result_of(film, manifest).review_reasons)
-    views = {"ensemble": _verdict}
-    views |= {name: partial(_member, name) for name in manifest.members}
-    views |= {"head": lambda reading: reading.head.verdict}
-    sizes = [reading.payload_bytes for reading in readings]
+def summarise(films: Sequence[Observation], task: Task) -> Json:
+    sheet, read = Sheet(films, task), [film for film in films if film.opinions]
+    # Folds can differ in the members that they chose.
+    parts = [name for name in read[0].opinions if all(name in film.opinions for film in read)]
+    by_abnormality = sheet.sick[sheet.read], sheet.abnormality[sheet.read]
     return {
         "format": FORMAT,
-        "bundle": bundle.id,
-        **_figures(films, manifest),
-        "thresholds": manifest.thresholds.model_dump(),
-        "review_reasons": {reason.value: reviews[reason] for reason in Review},
-        "payload_bytes": {"mean": plain(sum(sizes) / len(sizes)), "largest": max(sizes)},
-        "members": {name: _brief(Sheet(films, manifest, view)) for name, view in views.items()},
+        "label_names": task.labels,
+        **_figures(films, task),
+        "members": {name: _brief(Sheet(films, task, partial(_part, name))) for name in parts},
         "sources": {
-            source: _figures([film for film in films if film.example.source == source], manifest)
+            source: _figures([film for film in films if film.example.source == source], task)
             for source in sorted(set(sheet.sources.tolist()))
             if sheet.sources.any()
-        },
-        "lungs_blanked": _brief(Sheet(films, manifest, lambda reading: reading.lungs_blanked)),
-        "heat_map_peak": {
-            "in_lungs": _hits([each.peak_in_lungs for each in of_the_sick]),
-            "in_lesion": _hits([e.peak_in_lesion for e in of_the_sick if e.peak_in_lesion]),
         },
         "calibration": {
             "label": metrics.calibration(
                 (sheet.truth == sheet.called)[sheet.read], sheet.chances.max(axis=1)[sheet.read]
             ),
-            "abnormality": metrics.calibration(
-                sheet.sick[sheet.read], sheet.abnormality[sheet.read]
-            ),
+            "abnormality": metrics.calibration(*by_abnormality) if task.normal else None,
         },
         "roc": {
             "abnormality": _curve(sheet.sick, sheet.abnormality),
             "labels": {
                 label: _curve(sheet.truth == index, sheet.chances[:, index])
-                for index, label in enumerate(manifest.labels)
+                for index, label in enumerate(task.labels)
             },
         },
-        "worst_errors": [_error(film, manifest) for film in worst_errors(films, manifest)],
+        "worst_errors": [_error(film) for film in worst_errors(films)],
         "refusals": [
-            {"file": str(f.example.path), "reason": f.refusal} for f in films if f.refusal
+            {"file": str(film.example.path), "reason": film.result.reason}
+            for film in films
+            if not film.opinions
         ],
     }
 
 
-def result_of(film: Observation, manifest: Manifest) -> Result:
-    if not (reading := film.reading):
-        return Result.refusal(str(film.refusal))
-    return decide(reading.ensemble, manifest.thresholds, manifest, under_15=reading.under_15)
+def of_the_relay(films: Sequence[Observation], manifest: Manifest) -> Json:
+    """The figures that only a bundle has."""
+    of_the_sick = [f.reading for f in films if f.reading and f.example.label != manifest.normal]
+    reviews = Counter(reason for film in films for reason in film.result.review_reasons)
+    sizes = [film.reading.payload_bytes for film in films if film.reading]
+    return {
+        "review_reasons": {reason.value: reviews[reason] for reason in Review},
+        "payload_bytes": {"mean": plain(sum(sizes) / len(sizes)), "largest": max(sizes)},
+        "lungs_blanked": _brief(Sheet(films, manifest, _lungs_blanked)),
+        "heat_map_peak": {
+            "in_lungs": _hits([each.peak_in_lungs for each in of_the_sick]),
+            "in_lesion": _hits([e.peak_in_lesion for e in of_the_sick if e.peak_in_lesion]),
+        },
+    }
 
 
-def worst_errors(films: Sequence[Observation], manifest: Manifest) -> list[Observation]:
+def in_brief(films: Sequence[Observation], task: Task) -> Json:
+    return {"films": len(films)} | _brief(Sheet(films, task))
+
+
+def worst_errors(films: Sequence[Observation]) -> list[Observation]:
     """Diseased films that passed, then the rest by how little their true label was believed."""
     ranks = {}
     for index, film in enumerate(films):
-        result, label = result_of(film, manifest), film.example.label
+        result, label = film.result, film.example.label
         if result.probabilities and result.label != label:
             ranks[index] = result.needs_clinician, result.probabilities[label]
     return [films[index] for index in sorted(ranks, key=ranks.__getitem__)[:WORST_ERRORS]]
 
 
-def _figures(films: Sequence[Observation], manifest: Manifest) -> Json:
+def typical(films: Sequence[Observation]) -> list[Observation]:
+    """For each label, the rightly labelled film whose probability is the median."""
+    right = [film for film in films if film.result.label == film.example.label]
+    right.sort(
+        key=lambda film: (film.example.label, film.verdict.probabilities[film.example.label])
+    )
+    by_label = (list(its) for _, its in groupby(right, lambda film: film.example.label))
+    return [its[len(its) // 2] for its in by_label]
+
+
+def _figures(films: Sequence[Observation], task: Task) -> Json:
     """What is given for all the films, and again for each source's."""
-    sheet, labels = Sheet(films, manifest, _verdict), list(manifest.labels)
-    results = [result_of(film, manifest) for film in films]
+    sheet, labels = Sheet(films, task), list(task.labels)
+    results = [film.result for film in films]
     passed = sheet.read & ~np.array([result.needs_clinician for result in results])
+    screening = partial(sheet.screening, passed)
     (counts,) = metrics.confusion(sheet.once, sheet.truth, sheet.called, len(labels) + 1)
 
     def one_label(index: int) -> Json:
@@ -154,7 +173,7 @@ def _figures(films: Sequence[Observation], manifest: Manifest) -> Json:
         "patients": len(set(sheet.patients)),
         "refused": int((~sheet.read).sum()),
         **metrics.with_intervals(sheet.overall, sheet.patients),
-        "screening": metrics.with_intervals(partial(sheet.screening, passed), sheet.patients),
+        "screening": metrics.with_intervals(screening, sheet.patients) if task.normal else None,
         "labels": {labels[index]: one_label(index) for index in np.unique(sheet.truth)},
         "confusion": {
             labels[index]: [int(count) for count in counts[index]]
@@ -164,12 +183,13 @@ def _figures(films: Sequence[Observation], manifest: Manifest) -> Json:
     }
 
 
-def _verdict(reading: Reading) -> Opinion:
-    return reading.ensemble.verdict
+def _part(name: str, film: Observation) -> Opinion:
+    return film.opinions[name]
 
 
-def _member(name: str, reading: Reading) -> Opinion:
-    return reading.ensemble.members[name]
+def _lungs_blanked(film: Observation) -> Opinion:
+    assert film.reading
+    return film.reading.lungs_blanked
 
 
 def _brief(sheet: Sheet) -> Json:
@@ -197,9 +217,7 @@ def _curve(truth: Flags, scores: Floats) -> list[list[float]] | None:
     return list(points[np.unique(kept)].round(4).tolist())
 
 
-def _error(film: Observation, manifest: Manifest) -> Json:
-    told = result_of(film, manifest).model_dump(
-        include={"headline", "label", "probabilities", "abnormality"}
-    )
+def _error(film: Observation) -> Json:
+    told = film.result.model_dump(include={"headline", "label", "probabilities", "abnormality"})
     example = film.example
     return {"file": str(example.path), "source": example.source, "truth": example.label} | told

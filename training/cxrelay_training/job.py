@@ -1,0 +1,69 @@
+"""What every recipe is given, and where it keeps its unfinished work."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import keras
+
+from cxrelay.files import make_folder, write_durably
+from cxrelay_training.backbones import Start, find_weights
+from cxrelay_training.dataset import NORMAL, Example
+
+log = logging.getLogger(__name__)
+
+SCREEN_NAMES = {"covid": "COVID-19"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """It never holds a film of the test split."""
+
+    train: list[Example]
+    val: list[Example]
+    checkpoints: Path
+    bfloat16: bool
+    normal: str = NORMAL  # a research run's data need not have it
+    weights: Path | None = None
+    random_weights: bool = False
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return sorted({example.label for example in self.train})
+
+    @property
+    def screen_names(self) -> dict[str, str]:
+        return {label: SCREEN_NAMES.get(label, label) for label in self.labels}
+
+    def start(self, backbone: str) -> Start:
+        return find_weights(backbone, self.weights, or_random=self.random_weights)
+
+    def folder_for(self, settings: object, others: Sequence[Example] = ()) -> Path:
+        """Checkpoints resume a run only on the same films, labels and settings."""
+        digest = hashlib.sha256(repr(settings).encode())
+        for each in (*self.train, *self.val, *others):
+            digest.update(repr((each.label, each.split, each.source, each.lesions)).encode())
+            for file in filter(None, (each.path, each.lung_mask)):
+                digest.update(file.read_bytes())
+        make_folder(folder := self.checkpoints / digest.hexdigest()[:12], private=True)
+        log.info("Training on %d films. Checkpoints are in %s.", len(self.train), folder)
+        return folder
+
+    @contextmanager
+    def precision(self) -> Iterator[None]:
+        """For the layers that are made inside it."""
+        keras.config.set_dtype_policy("mixed_bfloat16" if self.bfloat16 else "float32")
+        try:
+            yield
+        finally:
+            keras.config.set_dtype_policy("float32")
+
+
+def once(file: Path, make: Callable[[], bytes]) -> bytes:
+    if not file.exists():
+        write_durably(file, make())
+    return file.read_bytes()

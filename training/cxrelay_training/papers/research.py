@@ -1,0 +1,33 @@
+"""A paper's recipe, from labelled images to a research run."""
+
+from pathlib import Path
+
+from cxrelay.bundle import member_file
+from cxrelay_training import convert
+from cxrelay_training.job import Job
+from cxrelay_training.papers.committees import fit_committees
+from cxrelay_training.papers.ct_bagging import train_on_slices
+from cxrelay_training.papers.ensembles import train_whole
+from cxrelay_training.papers.recipe import Ensemble, Textures
+from cxrelay_training.papers.run import BACKBONE, Run, combiner_file, write_run
+
+
+def write_research_run(job: Job, name: str, recipe: Ensemble | Textures, out: Path) -> Run:
+    """With every combiner of the recipe, so that a report can set them side by side."""
+    if isinstance(recipe, Textures):
+        trained = train_on_slices(job, recipe)
+    else:
+        trained = train_whole(job, recipe)
+    committees = list(fit_committees(recipe, trained.val_logits, trained.val_labels, job.labels))
+    files = {member_file(member): file for member, file in trained.members.items()}
+    files |= {combiner_file(each.name): convert.to_float(each.combiner) for each in committees}
+    return write_run(
+        out,
+        files | ({BACKBONE: trained.backbone} if trained.backbone else {}),
+        name=name,
+        recipe=recipe,
+        labels=job.screen_names,
+        normal=job.normal if job.normal in job.labels else None,
+        members=trained.origins,
+        committees={each.name: each.members for each in committees},
+    )

@@ -1,0 +1,162 @@
+"""Fine-tuning one member on a paper's schedule."""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+from numpy.random import Generator
+from numpy.typing import NDArray
+from scipy import special
+
+from cxrelay.files import write_durably
+from cxrelay.framing import Preprocessing
+from cxrelay_training.augment import augment
+from cxrelay_training.fitting import Batch, Objective, Tensor, Terms, descend
+from cxrelay_training.frames import Frames, Pixels
+from cxrelay_training.losses import TEMPERATURE
+from cxrelay_training.papers.recipe import Ensemble, Phase
+
+Array = NDArray[Any]
+Labels = NDArray[np.int32]
+
+
+class Course:
+    """The films, phases and weights of labels that every member of a run shares."""
+
+    def __init__(self, recipe: Ensemble, labels: Labels, normal: int | None) -> None:
+        self.films = undersampled(labels) if recipe.undersample else np.arange(len(labels))
+        self._labels, self._phases = labels, recipe.phases
+        counts = np.bincount(labels[self.films])
+        self._weights = counts.mean() / counts if recipe.class_weights else np.ones(len(counts))
+        is_normal = np.arange(len(counts)) == normal
+        self._alike = {False: np.eye(len(counts)), True: is_normal[:, None] == is_normal}
+        films_a_share = recipe.epochs * len(self.films) / sum(each.share for each in self._phases)
+        steps = [math.ceil(films_a_share * each.share / each.batch) for each in self._phases]
+        self._ends, self.steps = np.cumsum(steps), sum(steps)
+        epochs = np.repeat([each.batch for each in self._phases], steps).cumsum() // len(self.films)
+        # A coarse phase has not learnt the labels that `val` would judge it by.
+        last = [step for step in np.flatnonzero(np.diff(epochs)) + 1 if not self.phase(step).coarse]
+        self.epoch_ends = {step + 1 for step in last} | {self.steps}
+
+    def phase(self, step: int) -> Phase:
+        return self._phases[int(np.searchsorted(self._ends, step, "right"))]
+
+    def rate(self) -> Any:
+        # Keras gives a boundary to the phase before it, and wants one even for a single phase.
+        rates = [phase.rate for phase in self._phases]
+        boundaries = (self._ends - 1).tolist()
+        return keras.optimizers.schedules.PiecewiseConstantDecay(boundaries, [*rates, rates[-1]])
+
+    def draw(self, step: int, rng: Generator) -> tuple[Array, Array, Array]:
+        """Films, the labels that count as right for each, and their weights."""
+        phase = self.phase(step)
+        films = rng.choice(self.films, phase.batch)
+        labels = self._labels[films]
+        right, weights = self._alike[phase.coarse][labels], self._weights[labels]
+        return films, right.astype(np.float32), weights.astype(np.float32)
+
+
+def undersampled(labels: Labels) -> NDArray[np.int64]:
+    """The commonest label is cut down, at random, to the size of the next."""
+    limit, shuffled = np.sort(np.bincount(labels))[-2], np.random.default_rng(0).permutation
+    return np.concatenate([shuffled(np.flatnonzero(labels == n))[:limit] for n in set(labels)])
+
+
+class EarlyStop:
+    """Keeps the weights of the best epoch. Its record is on disk, so a resumed run carries on."""
+
+    def __init__(self, model: keras.Model, patience: int, checkpoint: Path) -> None:
+        self._model, self._patience = model, patience
+        self._record = checkpoint.with_suffix(".losses.json")
+        self._best = checkpoint.with_suffix(".best.weights.h5")
+
+    def is_due(self, step: int, loss: float) -> bool:
+        stored = json.loads(self._record.read_bytes()) if self._record.exists() else {}
+        losses = {int(at): value for at, value in stored.items()} | {step: loss}
+        best = min(losses, key=losses.__getitem__)
+        if best == step:
+            self._model.save_weights(draft := self._best.with_suffix(".draft.weights.h5"))
+            draft.replace(self._best)
+        write_durably(self._record, json.dumps(losses).encode())
+        return sum(best < at <= step for at in losses) >= self._patience
+
+    def restore(self) -> None:
+        self._model.load_weights(self._best)
+
+
+@dataclass(frozen=True)
+class Tuner:
+    recipe: Ensemble
+    course: Course
+    train: Frames
+    prepare: Callable[[Pixels], Array]  # a frame to what a member reads
+    val_inputs: Array
+    val_labels: Labels
+
+    def tune(
+        self,
+        body: keras.Model,
+        head: keras.Model,
+        checkpoint: Path,
+        *,
+        frozen: bool = False,
+        teacher: Callable[[Array], Array] | None = None,
+    ) -> None:
+        """The teacher gives logits for one input."""
+        model, grids, val = keras.Sequential([body, head]), None, self.val_inputs
+        if frozen:
+            model, grids = head, _in_batches(body, self.train.pixels, self.prepare)
+            val = _in_batches(body, val) if self.recipe.patience else val
+
+        def draw(step: int, rng: Generator) -> Batch:
+            films, right, weights = self.course.draw(step, rng)
+            if grids is not None:
+                return grids[films], right, weights
+            inputs = np.stack([self.prepare(self._varied(film, rng)) for film in films])
+            if teacher is None:
+                return inputs, right, weights
+            taught = np.stack([teacher(each) for each in inputs])
+            return inputs, right, weights, special.softmax(taught / TEMPERATURE, axis=-1)
+
+        def terms(inputs: Tensor, right: Tensor, weights: Tensor, taught: Tensor = None) -> Terms:
+            logits = model(inputs, training=True)
+            misfit = -ops.logsumexp(ops.log_softmax(logits) - 1e4 * (1 - right), axis=-1)
+            if taught is not None:
+                misfit += ops.categorical_crossentropy(taught, logits / TEMPERATURE, True)
+            called = ops.one_hot(ops.argmax(logits, axis=-1), logits.shape[-1])
+            accuracy = ops.mean(ops.sum(called * right, axis=-1))
+            return {"loss": ops.mean(weights * misfit), "accuracy": accuracy}
+
+        stop = EarlyStop(model, self.recipe.patience, checkpoint) if self.recipe.patience else None
+
+        def enough(steps: int) -> bool:
+            if not stop or steps not in self.course.epoch_ends:
+                return False
+            chances = special.log_softmax(_in_batches(model, val), axis=-1)
+            return stop.is_due(steps, float(-chances[range(len(val)), self.val_labels].mean()))
+
+        optimizer, steps = keras.optimizers.Adam(self.course.rate()), self.course.steps
+        descend(Objective([model], terms), optimizer, draw, steps, checkpoint, enough)
+        if stop:
+            stop.restore()
+
+    def _varied(self, film: int, rng: Generator) -> Pixels:
+        return augment(self.train.pixels[film], self.train.lesions[film], rng, Preprocessing())[0]
+
+
+def _in_batches(
+    model: keras.Model, items: Array, prepare: Callable[[Any], Array] = np.asarray
+) -> Array:
+    """The last batch is filled up, as a new shape would have the model traced again."""
+    size, outputs = 32, []
+    for first in range(0, len(items), size):
+        batch = np.stack([prepare(each) for each in items[first : first + size]])
+        filled = np.resize(batch, (size, *batch.shape[1:]))
+        outputs.append(model.predict_on_batch(filled)[: len(batch)])
+    return np.concatenate(outputs)
