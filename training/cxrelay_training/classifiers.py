@@ -9,6 +9,7 @@ import numpy as np
 from keras import layers, ops
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.utils import resample
@@ -32,6 +33,9 @@ class Samples(NamedTuple):
 
     def with_features(self, features: Floats) -> "Samples":
         return self._replace(features=features)
+
+    def rows(self, kept: NDArray[np.int64]) -> "Samples":
+        return Samples(self.features[kept], self.labels[kept], self.weights[kept])
 
     def bootstraps(self) -> list["Samples"]:
         """Each label keeps its count. A row that is drawn twice weighs twice as much."""
@@ -68,11 +72,13 @@ def svm_margins(x: Tensor, bags: list[Samples], penalty: float = 1) -> Tensor:
     """For each label against the rest, the mean margin of an RBF machine on each bag."""
     features, truth = bags[0].features, bags[0].one_hot
     gamma = 1 / (features.shape[1] * max(float(features.var()), 1e-6))
+    kernel = rbf_kernel(features, gamma=gamma).astype(float)  # once, for every bag and label
     duals, bias = np.zeros(truth.shape), np.zeros(truth.shape[1])
     for bag in bags:
         rows = np.flatnonzero(bag.weights)
         for label, column in enumerate(truth[rows].T):
-            machine = SVC(C=penalty, gamma=gamma).fit(features[rows], column, bag.weights[rows])
+            machine = SVC(C=penalty, kernel="precomputed")
+            machine.fit(kernel[np.ix_(rows, rows)], column, bag.weights[rows])
             duals[rows[machine.support_], label] += machine.dual_coef_[0]
             bias[label] += machine.intercept_[0]
     support = duals.any(axis=1)

@@ -1,4 +1,4 @@
-"""A recipe's combiners, fitted to what its finished members say of the `val` films."""
+"""A recipe's combiners, fitted to what its members say of films that they did not train on."""
 
 import logging
 from collections.abc import Iterator, Mapping

@@ -12,7 +12,7 @@ from keras import ops
 from numpy.typing import NDArray
 
 from cxrelay import bundle
-from cxrelay.bundle import Bundle
+from cxrelay.bundle import Bundle, Thresholds
 from cxrelay.errors import CxrelayError
 from cxrelay.files import write_durably
 from cxrelay.framing import to_tensor
@@ -63,12 +63,13 @@ def write_on_stem(job: Job, recipe: Ensemble, base: Bundle, out: Path) -> Bundle
     val, normal = school.val, job.labels.index(job.normal)
     truth = [job.labels[index] for index in val.labels]
 
-    def serve(rules: Ensemble, among: tuple[str, ...]) -> tuple[tuple[str, ...], bytes, object]:
+    def serve(rules: Ensemble, among: tuple[str, ...]) -> tuple[tuple[str, ...], bytes, Thresholds]:
         offered = {name: logits[name] for name in among}
         _, chosen, combiner = next(fit_committees(rules, offered, val.labels, job.labels))
         stacker = convert.to_float(as_stacker(combiner, normal))
         votes = np.stack([logits[name] for name in chosen], axis=1)
-        opinions = [Opinion.of(job.labels, each) for each in map(Model(stacker), _padded(votes))]
+        votes = np.pad(votes, ((0, 0), (0, 0), (0, 1)))  # for the members' abnormality, unread
+        opinions = [Opinion.of(job.labels, each) for each in map(Model(stacker), votes)]
         known = list(map(Known, opinions, truth, val.sources))
         return chosen, stacker, for_any_site(known, [], job.normal)
 
@@ -90,9 +91,9 @@ def write_on_stem(job: Job, recipe: Ensemble, base: Bundle, out: Path) -> Bundle
         head_thresholds=head_thresholds,
     )
     rows = {
-        name: (origin, {"int8": float(np.mean(logits[name].argmax(axis=-1) == val.labels))})
-        for name, origin in ((start.name, start.origin) for start in starts)
-        if name in (*chosen, DEVICE_HEAD)
+        start.name: (start.origin, {"int8": _accuracy(logits[start.name], val)})
+        for start in starts
+        if start.name in (*chosen, DEVICE_HEAD)
     }
     note = (
         f"The stem is that of bundle {base.id}, whose card says what it was trained on. The "
@@ -112,8 +113,8 @@ def as_stacker(combiner: keras.Model, normal: int) -> keras.Model:
     return keras.Model(logits, ops.concatenate([chances, abnormality], axis=-1))
 
 
-def _padded(votes: Floats) -> Floats:
-    return np.pad(votes, ((0, 0), (0, 0), (0, 1)))
+def _accuracy(logits: Floats, films: Frames) -> float:
+    return float(np.mean(logits.argmax(axis=-1) == films.labels))
 
 
 def _starts(job: Job, recipe: Ensemble, names: tuple[str, ...]) -> list[Start]:
@@ -147,15 +148,12 @@ class School:
             at = at.with_name(f"{at.name}-taught") if teacher else at
             make = partial(self._member, start, teacher, at)
             files[start.name] = once(at.with_suffix(".tflite"), make)
-            for checkpoint in self._work.glob(f"{at.name}.*.h5"):  # ten times the member's size
+            for checkpoint in self._work.glob(f"{at.name}.*.*"):  # ten times the member's size
                 checkpoint.unlink()
-        logits = {
-            name: np.stack(list(map(self._logits_of(file), self._tuner.val_inputs)))
-            for name, file in files.items()
-        }
-        for name, each in logits.items():
-            accuracy = np.mean(each.argmax(axis=-1) == self.val.labels)
-            log.info("%s: %.1f%% on val.", name, 100 * accuracy)
+        logits = {}
+        for name, file in files.items():
+            logits[name] = np.stack(list(map(self._logits_of(file), self._tuner.val_inputs)))
+            log.info("%s: %.1f%% on val.", name, 100 * _accuracy(logits[name], self.val))
         return files, logits
 
     @cached_property
@@ -175,6 +173,7 @@ class School:
         frozen = recipe.frozen and BACKBONES[start.name].published is not None
         taught = self._logits_of(teacher) if teacher else None
         tuner.tune(body, head.logits, at, frozen=frozen, teacher=taught)
+        log.info("Converting %s.", start.name)
         maps = head.maps(body.output, members.MAP_SIDE if base else None)
         if base:
             maps = members.with_lesions(maps, job.labels.index(job.normal))

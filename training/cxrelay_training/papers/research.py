@@ -18,7 +18,7 @@ def write_research_run(job: Job, name: str, recipe: Ensemble | Textures, out: Pa
         trained = train_on_slices(job, recipe)
     else:
         trained = train_whole(job, recipe)
-    committees = list(fit_committees(recipe, trained.val_logits, trained.val_labels, job.labels))
+    committees = list(fit_committees(recipe, trained.logits, trained.truth, job.labels))
     files = {member_file(member): file for member, file in trained.members.items()}
     files |= {combiner_file(each.name): convert.to_float(each.combiner) for each in committees}
     return write_run(

@@ -36,8 +36,8 @@ class Trained(NamedTuple):
 
     origins: dict[str, str]  # the weights that each started from
     members: dict[str, bytes]
-    val_logits: dict[str, Floats]
-    val_labels: NDArray[np.int32]
+    logits: dict[str, Floats]  # for films that they did not train on
+    truth: NDArray[np.int32]
     backbone: bytes | None = None  # what makes a slice's CNN features
 
 

@@ -71,9 +71,9 @@ def describe(pixels: Pixels, lungs: Mask, backbone: Model) -> dict[str, Floats]:
 
 
 def cnn_features(grid: Floats, lungs: Mask) -> Floats:
-    """Each channel's mean and spread over the cells that hold some lung."""
-    cells = grid[cover(lungs, len(grid)) > 0]
-    return np.concatenate([cells.mean(axis=0), cells.std(axis=0)])
+    """Each channel's mean over the lungs. Cells at their edge, where haze gathers, count fully."""
+    weights = np.minimum(1, 3 * cover(lungs, len(grid)))
+    return np.asarray(np.tensordot(weights / weights.sum(), grid), np.float32)
 
 
 def glcm_features(pixels: Pixels, lungs: Mask) -> Floats:

@@ -17,7 +17,7 @@ from scipy import special
 from cxrelay.files import write_durably
 from cxrelay.framing import Preprocessing
 from cxrelay_training.augment import augment
-from cxrelay_training.fitting import Batch, Objective, Tensor, Terms, descend
+from cxrelay_training.fitting import Batch, Objective, Tensor, Terms, descend, progress
 from cxrelay_training.frames import Frames, Pixels
 from cxrelay_training.losses import TEMPERATURE
 from cxrelay_training.papers.recipe import Ensemble, Phase
@@ -155,8 +155,10 @@ def _in_batches(
 ) -> Array:
     """The last batch is filled up, as a new shape would have the model traced again."""
     size, outputs = 32, []
-    for first in range(0, len(items), size):
-        batch = np.stack([prepare(each) for each in items[first : first + size]])
-        filled = np.resize(batch, (size, *batch.shape[1:]))
-        outputs.append(model.predict_on_batch(filled)[: len(batch)])
+    with progress("reading", len(items), keep=False) as bar:
+        for first in range(0, len(items), size):
+            batch = np.stack([prepare(each) for each in items[first : first + size]])
+            filled = np.resize(batch, (size, *batch.shape[1:]))
+            outputs.append(model.predict_on_batch(filled)[: len(batch)])
+            bar.update(len(batch))
     return np.concatenate(outputs)
