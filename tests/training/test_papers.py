@@ -125,7 +125,7 @@ def test_ct_trains_on_pictures_and_scores_new_dicom(pretrained, tmp_path):
     for number in range(24):
         (folder := tmp_path / "slices" / ("clear", "hazy")[number % 2]).mkdir(0o777, True, True)
         (folder / f"{number}.png").write_bytes(as_picture(phantom(number, hazy=number % 2)[0]))
-    options = "--recipe", "ct-bagging", "--set", "backbone=resnet18", "--set", "combiners=logistic"
+    options = "--recipe", "ct-bagging", "--set", "backbone=resnet18", "--set", "epochs=1"
     cxrelay("train", "slices", "--out", "run", *options, cwd=tmp_path)
     new = {"clear": as_dicom(phantom(98)[0]), "hazy": as_dicom(phantom(99, hazy=True)[0])}
     new["blank"] = saved(np.zeros((200, 200), np.uint8))

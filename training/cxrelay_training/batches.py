@@ -1,9 +1,11 @@
 """The batches that teach disease, drawn so that a film's source says little of its label."""
 
 from collections import Counter
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from cxrelay.framing import Preprocessing
 from cxrelay_training.augment import augment
@@ -15,17 +17,20 @@ GRAFT_SHARE = 0.3  # of the films that can take one
 MAX_SOURCE_ODDS = 2.5  # a source with one label would otherwise teach nothing
 
 
+def chances_of(pairs: Sequence[Hashable]) -> NDArray[np.float64]:
+    """Films whose pair of source and label is rare are drawn more often."""
+    sizes = Counter(pairs)
+    weights = np.array([max(sizes[pair], 50) ** -0.4 for pair in pairs])
+    return np.asarray(weights / weights.sum())
+
+
 class Batches:
     def __init__(self, frames: Frames, normal: int, settings: Preprocessing) -> None:
         self._frames = frames
         self._normal = normal
         self._settings = settings
         self._graft = Grafter(frames, normal)
-        # Rare pairs of source and label are drawn more often.
-        pairs = list(zip(frames.sources, frames.labels, strict=True))
-        sizes = Counter(pairs)
-        weights = np.array([max(sizes[pair], 50) ** -0.4 for pair in pairs])
-        self._chances = weights / weights.sum()
+        self._chances = chances_of(list(zip(frames.sources, frames.labels, strict=True)))
         _, source = np.unique(frames.sources, return_inverse=True)
         sick, clear = (
             np.bincount(source, self._chances * kind) + 1e-9

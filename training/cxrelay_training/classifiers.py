@@ -34,9 +34,6 @@ class Samples(NamedTuple):
     def with_features(self, features: Floats) -> "Samples":
         return self._replace(features=features)
 
-    def rows(self, kept: NDArray[np.int64]) -> "Samples":
-        return Samples(self.features[kept], self.labels[kept], self.weights[kept])
-
     def bootstraps(self) -> list["Samples"]:
         """Each label keeps its count. A row that is drawn twice weighs twice as much."""
         rows = np.arange(len(self.labels))

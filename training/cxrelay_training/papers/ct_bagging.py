@@ -1,8 +1,8 @@
-"""The CT recipe: for each family of features, clustering, selection and a bag of classifiers."""
+"""The CT recipe: clustering, selection and bagging on each family of features, and a network."""
 
 import hashlib
-import logging
-from collections import Counter
+import math
+from collections.abc import Callable
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -10,62 +10,84 @@ from pathlib import Path
 import keras
 import numpy as np
 from keras import layers, ops
+from numpy.random import Generator
 from sklearn.cluster import FeatureAgglomeration
 from sklearn.feature_selection import f_classif
-from sklearn.model_selection import StratifiedGroupKFold
 
 from cxrelay.errors import CxrelayError
 from cxrelay.files import make_folder
 from cxrelay.film import decode_film, read_file
+from cxrelay.framing import Preprocessing
 from cxrelay.litert import Model
 from cxrelay_training import classifiers, convert
+from cxrelay_training.augment import augment
 from cxrelay_training.backbones import Start
+from cxrelay_training.batches import chances_of
 from cxrelay_training.classifiers import Floats, Samples
+from cxrelay_training.dataset import Example
+from cxrelay_training.fitting import BATCH_SIZE, Batch, Objective, Tensor, Terms, fit
 from cxrelay_training.frames import check_none_lost, usable
 from cxrelay_training.job import Job, once
 from cxrelay_training.papers import slices
 from cxrelay_training.papers.recipe import Textures
 from cxrelay_training.papers.run import Trained
 
-log = logging.getLogger(__name__)
-
 PENALTY = 3  # an SVM's C
-INNER_FOLDS = 4
 GRIDS = (56, 28, 14)  # a network's last layers know objects; these know textures
+RATE, SMOOTHING = 2e-3, 0.1
 
 
 def train_on_slices(job: Job, recipe: Textures) -> Trained:
-    """The meta-model learns from cross-validation: a `val` of a few scans would mislead it."""
-    start = job.start(recipe.backbone)
+    fixed, tuned = job.start(recipe.backbone), job.start(recipe.network)
     # Features depend on no label and no split, so every fold and every later run shares them.
-    source = hashlib.sha256(start.weights.read_bytes() if start.weights else b"").hexdigest()[:12]
-    make_folder(work := job.checkpoints / f"{start.name}-{source}", private=True)
+    source = hashlib.sha256(fixed.weights.read_bytes() if fixed.weights else b"").hexdigest()[:12]
+    make_folder(store := job.checkpoints / f"{fixed.name}-{source}", private=True)
     keras.utils.set_random_seed(0)
-    backbone = once(work / "backbone.tflite", lambda: convert.to_float(texture_network(start)))
-    examples = job.train + job.val
-    described = usable(examples, "features", partial(_describe, Model(backbone), work))
-    kept, rows = [examples[index] for index in described], list(described.values())
-    for split in ("train", "val"):
-        check_none_lost([each for each in kept if each.split == split], job.labels, split)
+    backbone = once(store / "backbone.tflite", lambda: convert.to_float(texture_network(fixed)))
+    describe = partial(_describe, Model(backbone), store)
+    (kept, train), (_, val) = (_read(each, job.labels, describe) for each in (job.train, job.val))
 
-    truth = np.array([job.labels.index(each.label) for each in kept], np.int32)
-    patients = Counter(label for label, _ in {(each.label, each.group) for each in kept})
-    dealer = StratifiedGroupKFold(
-        min(INNER_FOLDS, *patients.values()), shuffle=True, random_state=0
-    )
-    folds = list(dealer.split(truth, truth, [each.group for each in kept]))
-    members, logits = {}, {}
-    for name in rows[0]:
-        known = Samples(np.stack([row[name] for row in rows]), truth, np.ones(len(truth)))
-        logits[name] = np.empty(known.one_hot.shape, np.float32)
-        for seen, held_out in folds:
-            margins = bagged(known.rows(seen), recipe)(known.features[held_out])
-            logits[name][held_out] = ops.convert_to_numpy(margins)[:, 0, 0]
-        members[name] = convert.to_float(bagged(known, recipe))
-        accuracy = np.mean(logits[name].argmax(axis=-1) == truth)
-        log.info("%s: %.1f%% in cross-validation.", name, 100 * accuracy)
-    origins = dict.fromkeys(members, "") | {"cnn": start.origin}
-    return Trained(origins, members, logits, truth, backbone)
+    pixels, at = train.pop(slices.NETWORK), job.folder_for((tuned, recipe.epochs)) / slices.NETWORK
+    members = {name: convert.to_float(bagged(known, recipe)) for name, known in train.items()}
+    chances = chances_of([(each.source, each.label) for each in kept])
+    tune = partial(_fine_tuned, job, tuned, pixels, chances, recipe.epochs, at)
+    members[slices.NETWORK] = once(at.with_suffix(".tflite"), tune)
+    logits = {
+        name: np.stack(list(map(Model(file), val[name].features))).mean(axis=(1, 2))
+        for name, file in members.items()
+    }
+    origins = dict.fromkeys(members, "") | {"cnn": fixed.origin, slices.NETWORK: tuned.origin}
+    return Trained(origins, members, logits, val["cnn"].labels, backbone)
+
+
+def _fine_tuned(
+    job: Job, start: Start, known: Samples, chances: Floats, epochs: float, checkpoint: Path
+) -> bytes:
+    """The backbone's early half, ending in a map for each label."""
+    keras.utils.set_random_seed(0)
+    with job.precision():
+        front, _ = start.halves(slices.NETWORK_SIDE)
+    # The first layers find edges in any image, and are the dearest to train.
+    for layer in front.layers:
+        layer.trainable = layer.output.shape[1] < slices.NETWORK_SIDE // 4
+    pixels, truth = keras.Input(front.input_shape[1:]), known.one_hot.astype(np.float32)
+    maps = layers.Conv2D(truth.shape[1], 1, kernel_initializer="zeros")
+    network = keras.Model(pixels, maps(front(pixels / 255)))
+
+    def draw(rng: Generator) -> Batch:
+        rows = rng.choice(len(truth), BATCH_SIZE, p=chances)
+        drawn = known.features[rows].astype(np.uint8)
+        varied = [augment(each, each[:1, :1], rng, Preprocessing())[0] for each in drawn]
+        return np.stack(varied)[..., None].astype(np.float32), truth[rows]
+
+    def terms(pixels: Tensor, truth: Tensor) -> Terms:
+        logits = ops.mean(network(pixels, training=True), axis=(1, 2))
+        misfit = keras.losses.categorical_crossentropy(truth, logits, True, SMOOTHING)
+        return {"loss": ops.mean(misfit)}
+
+    steps = math.ceil(epochs * len(truth) / BATCH_SIZE)
+    fit(Objective([network], terms), draw, steps=steps, rate=RATE, checkpoint=checkpoint)
+    return convert.to_float(network)
 
 
 def texture_network(start: Start) -> keras.Model:
@@ -101,6 +123,20 @@ def cluster_means(known: Samples, clusters: int, selected: float) -> Floats:
     ]  # a channel that never fires tells nothing
     telling, _ = f_classif(known.features @ means, known.labels)
     return np.asarray(means[:, np.argsort(-telling)[: max(1, round(selected * count))]])
+
+
+def _read(
+    examples: list[Example], labels: list[str], describe: Callable[[Path], dict[str, Floats]]
+) -> tuple[list[Example], dict[str, Samples]]:
+    """The slices that have lungs, and what each member reads of them."""
+    described = usable(examples, f"{examples[0].split}-features", describe)
+    kept, rows = [examples[index] for index in described], list(described.values())
+    check_none_lost(kept, labels, examples[0].split)
+    truth = np.array([labels.index(each.label) for each in kept], np.int32)
+    return kept, {
+        name: Samples(np.stack([row[name] for row in rows]), truth, np.ones(len(rows)))
+        for name in rows[0]
+    }
 
 
 def _describe(backbone: Model, work: Path, file: Path) -> dict[str, Floats]:

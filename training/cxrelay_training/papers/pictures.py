@@ -21,7 +21,7 @@ def whole_picture(film: Film, side: int) -> tuple[NDArray[np.uint8], Box]:
 
 
 def member_input(picture: NDArray[np.uint8], recipe: Ensemble) -> Floats:
-    grey = picture.astype(np.float32) / 255
+    grey = np.asarray(picture / 255, np.float32)
     stacked = (grey + fuzzy_colour(grey)) / 2 if recipe.fuzzy_colour else grey
     return np.asarray(stacked[..., None], np.float32)
 

@@ -80,10 +80,12 @@ class Ensemble(Recipe):
 
 
 class Textures(Recipe):
-    """Families of features from a CT slice, a bag of classifiers on each, and a meta-model."""
+    """Bags of classifiers on a CT slice's features, a fine-tuned network, and a meta-model."""
 
     kind: Literal["textures"]
-    backbone: str
+    backbone: str  # gives the CNN features, as it was published
+    network: str  # is fine-tuned on the slices
+    epochs: Positive
     clusters: Count  # at most, in each family
     selected: float = Field(gt=0, le=1)  # the share of the clusters that is kept
 

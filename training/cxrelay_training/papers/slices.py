@@ -16,6 +16,7 @@ from cxrelay.framing import WHOLE, Box, Preprocessing, crop, stretch
 from cxrelay.litert import Model
 
 SIDE = 224
+NETWORK, NETWORK_SIDE = "network", 160  # the member that reads pixels
 MIN_LUNG_SHARE = 0.01  # of the body; the windpipe alone is less
 MIN_WALLED = 0.6  # of a lung's rim is tissue; the hollow beside a neck is half open
 MARGIN = 0.04
@@ -62,11 +63,12 @@ def segment(pixels: Floats) -> Mask:
 
 
 def describe(pixels: Pixels, lungs: Mask, backbone: Model) -> dict[str, Floats]:
-    """Each family of features."""
+    """What each member reads."""
     return {
         "glcm": glcm_features(pixels, lungs),
         "wavelet": wavelet_features(pixels, lungs),
         "cnn": cnn_features(backbone(pixels / 255), lungs),
+        NETWORK: np.asarray(Image.fromarray(pixels).resize((NETWORK_SIDE,) * 2), np.float32),
     }
 
 
