@@ -20,11 +20,6 @@ def to_float(model: keras.Model) -> bytes:
     return _convert(model)
 
 
-def to_int8_weights(model: keras.Model) -> bytes:
-    """A quarter of the size, with no samples needed: activations find their range as it runs."""
-    return _convert(model, optimizations=[tf.lite.Optimize.DEFAULT])
-
-
 def to_int8(model: keras.Model, samples: Iterable[NDArray[Any]], **options: Any) -> bytes:
     """Int8 inside, with ranges taken from the samples. Input and output stay float."""
     return _convert(

@@ -91,7 +91,7 @@ def write_on_stem(job: Job, recipe: Ensemble, base: Bundle, out: Path) -> Bundle
         head_thresholds=head_thresholds,
     )
     rows = {
-        start.name: (start.origin, {"int8": _accuracy(logits[start.name], val)})
+        start.name: (start.origin, {"float": _accuracy(logits[start.name], val)})
         for start in starts
         if start.name in (*chosen, DEVICE_HEAD)
     }
@@ -148,7 +148,7 @@ class School:
             at = at.with_name(f"{at.name}-taught") if teacher else at
             make = partial(self._member, start, teacher, at)
             files[start.name] = once(at.with_suffix(".tflite"), make)
-            for checkpoint in self._work.glob(f"{at.name}.*.*"):  # ten times the member's size
+            for checkpoint in self._work.glob(f"{at.name}.*.*"):  # several times its size
                 checkpoint.unlink()
         logits = {}
         for name, file in files.items():
@@ -177,7 +177,8 @@ class School:
         maps = head.maps(body.output, members.MAP_SIDE if base else None)
         if base:
             maps = members.with_lesions(maps, job.labels.index(job.normal))
-        return convert.to_int8_weights(keras.Model(body.input, maps))
+        # Int8 harms some backbones far more than others, which would skew a comparison.
+        return convert.to_float(keras.Model(body.input, maps))
 
     def _logits_of(self, member: bytes) -> Callable[[Floats], Floats]:
         model = Model(member)

@@ -40,9 +40,9 @@ class Course:
         steps = [math.ceil(films_a_share * each.share / each.batch) for each in self._phases]
         self._ends, self.steps = np.cumsum(steps), sum(steps)
         epochs = np.repeat([each.batch for each in self._phases], steps).cumsum() // len(self.films)
+        last_steps = (np.flatnonzero(np.diff(epochs)) + 1).tolist()
         # A coarse phase has not learnt the labels that `val` would judge it by.
-        last = [step for step in np.flatnonzero(np.diff(epochs)) + 1 if not self.phase(step).coarse]
-        self.epoch_ends = {step + 1 for step in last} | {self.steps}
+        self.epoch_ends = {n + 1 for n in last_steps if not self.phase(n).coarse} | {self.steps}
 
     def phase(self, step: int) -> Phase:
         return self._phases[int(np.searchsorted(self._ends, step, "right"))]
