@@ -120,6 +120,17 @@ def test_on_the_stem_a_recipe_writes_a_bundle_that_up_serves(recipe, films, star
     assert result["abnormality"] == pytest.approx(result["probabilities"]["rest"], abs=1e-4)
 
 
+@pytest.mark.slow
+def test_folds_of_bundles_are_evaluated_through_the_relay(films, tmp_path):
+    options = "--recipe", "aoct-features", "--on-stem", "default", "--normal", "clear", *SMALL
+    cxrelay("train", films, "--out", "folds", "--folds", 2, *options, cwd=tmp_path)
+    figures = evaluated(tmp_path, "folds", films)
+    assert [fold["films"] for fold in figures["folds"].values()] == [18, 18]
+    assert figures["payload_bytes"]["mean"] > 0
+    assert "thresholds" not in figures  # each fold has its own
+
+
+@pytest.mark.slow
 def test_ct_trains_on_pictures_and_scores_new_dicom(pretrained, tmp_path):
     pretrained("resnet18")
     for number in range(24):

@@ -66,8 +66,8 @@ class Look(NamedTuple):
 
 def activation_map(maps: NDArray[np.float32], label: int) -> list[list[float]]:
     """Where a member finds more of this label than of the others, from 0 to 1."""
-    lead = np.maximum(maps[..., label] - maps.mean(axis=-1), 0)
-    return list((lead / max(lead.max(), 1e-6)).tolist())
+    lead = maps[..., label] - maps.mean(axis=-1)
+    return list(((lead - lead.min()) / max(np.ptp(lead), 1e-6)).tolist())
 
 
 def lung_mask(frame: Frame) -> NDArray[np.bool_]:
