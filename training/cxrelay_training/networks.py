@@ -13,7 +13,8 @@ BOTTLENECK_WIDTH = 16
 BOTTLENECK_GAIN = 2  # starts the features more than a rounding step apart
 TRUNK_WIDTH = 96
 HEAD_WIDTH = 128
-LOWEST_LEANING = -2  # such a channel fires at about one pixel in forty
+LEAST_FIRING = 0.01  # of a film's pixels
+FIRES_AT = 0.1  # a few steps of int8 above zero
 NO_LESION = -4  # where a map's log-odds start: nearly every cell of nearly every film is clear
 
 
@@ -54,23 +55,32 @@ def rounded(features: Tensor) -> Tensor:
     return features + ops.stop_gradient(ops.clip(ops.round(features), -128, 127) - features)
 
 
-def _leanings(stem: keras.Model) -> list[Tensor]:
-    """By layer and channel: how many deviations above zero a ReLU's mean input lies."""
-    norms = [layer for layer in stem.layers if isinstance(layer, layers.BatchNormalization)]
-    return [norm.beta / (ops.abs(norm.gamma) + 1e-6) for norm in norms]
+def norms_of(stem: keras.Model) -> list[keras.Layer]:
+    return [layer for layer in stem.layers if isinstance(layer, layers.BatchNormalization)]
 
 
 def nonzero_share(stem: keras.Model) -> Tensor:
     """The share of later layers' MACs whose input is not zero, as the batch norms predict it."""
     later = [layer for layer in stem.layers if isinstance(layer, layers.Conv2D)][1:]
     macs = [math.prod(conv.kernel.shape) * math.prod(conv.output.shape[1:3]) for conv in later]
-    shares = [ops.mean(1 + ops.erf(leaning / math.sqrt(2))) / 2 for leaning in _leanings(stem)]
+    shares = [
+        ops.mean(1 + ops.erf(norm.beta / (ops.abs(norm.gamma) + 1e-6) / math.sqrt(2))) / 2
+        for norm in norms_of(stem)
+    ]
     return sum(share * count for share, count in zip(shares, macs, strict=True)) / sum(macs)
 
 
-def deadness(stem: keras.Model) -> Tensor:
-    """How far channels have sunk towards never firing. It has a gradient where they have none."""
-    return sum(ops.sum(ops.relu(LOWEST_LEANING - leaning)) for leaning in _leanings(stem))
+def deadness(before_relu: Tensor) -> Tensor:
+    """How far a layer's channels are from firing on each film, which a ReLU's gradient cannot say.
+
+    It is measured: a channel that follows brightness can be dead whatever its batch norm predicts.
+    """
+    step = max(1, before_relu.shape[1] // 28)
+    sample = ops.cast(before_relu[:, step // 2 :: step, step // 2 :: step], "float32")
+    cells = sample.shape[1] * sample.shape[2]
+    by_channel = ops.swapaxes(ops.reshape(sample, (-1, cells, sample.shape[-1])), 1, 2)
+    highest, _ = ops.top_k(by_channel, round(LEAST_FIRING * cells))
+    return ops.sum(ops.mean(ops.relu(FIRES_AT - highest), axis=(0, 2)))
 
 
 class Prior(keras.Layer):

@@ -78,10 +78,11 @@ class Networks:
         teacher.front.trainable = teacher.back.trainable = False
         self.stem.trainable = True
         *_, finer, _ = (each.output for each in self.stem.layers if isinstance(each, layers.ReLU))
-        stem = keras.Model(self.stem.input, [finer, self.stem.output])
+        before_relus = [norm.output for norm in networks.norms_of(self.stem)]
+        stem = keras.Model(self.stem.input, [finer, self.stem.output, *before_relus])
 
         def terms(frames: Tensor, *truth: Tensor) -> Terms:
-            early, exact = stem(frames, training=True)
+            early, exact, *inside = stem(frames, training=True)
             middle = self._trunk(features := networks.rounded(exact), training=True)
             maps = self._head_back(middle, training=True)
             imitation = Lesson(self._early_hint(early), self._hint(middle), maps)
@@ -89,7 +90,7 @@ class Networks:
             size, nonzero = self._prior(features), networks.nonzero_share(self.stem)
             costs = (
                 plan.hint * error
-                + plan.dead_cost * networks.deadness(self.stem)
+                + plan.dead_cost * sum(map(networks.deadness, inside))
                 + recipe.byte_cost * ops.relu(size - recipe.byte_budget)
                 + recipe.nonzero_cost * ops.relu(nonzero - recipe.nonzero_budget)
             )
