@@ -161,7 +161,7 @@ def time_to_screen(cloud: Cloud, store: Store, url: str) -> dict[str, float]:
 @click.option("--cases", "count", type=click.IntRange(1000), default=100_000, show_default=True)
 @data_option
 def main(as_json: bool, count: int, data: Path | None) -> None:
-    figures = {}
+    figures: dict[str, float] = {}
     with open_real_cloud() as cloud:
         for kind, settings in {
             "sqlite": Settings(state=cloud.home / "state"),

@@ -85,7 +85,7 @@ def seeded(count: int, database: str | None) -> Iterator[Store]:
 @click.option("--json", "as_json", is_flag=True)
 @click.option("--cases", "large", type=click.IntRange(SMALL + 1), default=10**6, show_default=True)
 def main(as_json: bool, large: int) -> None:
-    figures = {}
+    figures: dict[str, float] = {}
     with Postgres() as postgres:
         for kind in ("sqlite", "postgres"):
             with ExitStack() as stack:

@@ -35,7 +35,7 @@ DEVICES, WARM_UP = 64, 128
 
 
 def pixels(jpeg: bytes) -> NDArray[np.float32]:
-    return np.asarray(Image.open(BytesIO(jpeg)).convert("L"), np.float32)[..., None] / 255
+    return np.divide(Image.open(BytesIO(jpeg)).convert("L"), 255, dtype=np.float32)[..., None]
 
 
 def whole_models(bundle: Bundle, jpegs: list[bytes]) -> list[bytes]:

@@ -40,8 +40,10 @@ SUBCOMMANDS = {
     "rescore": Subcommand("cxrelay_cloud.cli:rescore", "cloud", "Diagnose stored cases anew."),
     "backup": Subcommand("cxrelay_cloud.cli:backup", "cloud", "Save the cloud to one file."),
     "restore": Subcommand("cxrelay_cloud.cli:restore", "cloud", "Fill a new cloud from a backup."),
-    "train": Subcommand("cxrelay_training.cli:train", "training", "Train a bundle."),
-    "evaluate": Subcommand("cxrelay_local.evaluate:evaluate", "edge", "Measure a bundle."),
+    "train": Subcommand("cxrelay_training.cli:train", "training", "Train a bundle or a recipe."),
+    "evaluate": Subcommand(
+        "cxrelay_local.evaluate:evaluate", "edge", "Measure and compare models."
+    ),
     "hdl": Subcommand("cxrelay_hdl.cli:hdl", "hdl", "Work with the accelerator's design."),
 }
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from cxrelay.bundle import Bundle
 from cxrelay.errors import CxrelayError
 from cxrelay.files import files_in
 from cxrelay.samples import sample_film
@@ -20,7 +19,7 @@ from cxrelay.settings import (
     Settings,
     setting_option,
 )
-from cxrelay_local.diagnose import describe, diagnose_files
+from cxrelay_local.diagnose import describe, diagnose_with
 
 PORT = click.IntRange(0, 65535)
 EXISTING = click.Path(exists=True, readable=False, path_type=Path)
@@ -112,7 +111,7 @@ def diagnose(
 ) -> None:
     """Diagnose each file in PATHS, which may be folders, with no broker and nothing stored."""
     films = _films_in(paths)
-    results = diagnose_files(films, Bundle(bundle), backend, serial_port, offline=offline)
+    results = diagnose_with(bundle, films, backend, serial_port, offline=offline)
     for film, result in zip(films, results, strict=True):
         click.echo(result.json_for(str(film)) if as_json else describe(str(film), result))
 

@@ -35,8 +35,7 @@ def test_the_shipped_stem_beats_the_papers_figures_on_the_routed_board(tmp_path)
     figures = json.loads(done.stdout)
     ideal = figures["macs"] / figures["multipliers"]
     assert ideal / figures["cycles_without_skipping"] >= 0.93
-    # The target is 0.90, which the shipped stem's two dead channels put out of reach.
-    assert figures["first_layer_utilisation"] >= 0.99 * 14 / 16
+    assert figures["first_layer_utilisation"] >= 0.90
     assert figures["cycles"] == sum(layer["cycles"] for layer in figures["layers"]) <= ideal / 2
     assert figures["toggles_saved"]["registers"] >= 0.40
     assert figures["fmax_mhz"], "the Verilog has changed: see 'After a change' in docs/board.md"
