@@ -119,7 +119,11 @@ def open_real_cloud() -> Iterator[Cloud]:
 
 def cpu_seconds(processes: list[psutil.Process]) -> float:
     """With that of their children that have ended."""
-    return float(sum(sum(each.cpu_times()[:4]) for each in processes))
+    total = 0.0
+    for each in processes:
+        with suppress(psutil.NoSuchProcess):
+            total += sum(each.cpu_times()[:4])
+    return total
 
 
 def megabytes(processes: list[psutil.Process]) -> float:

@@ -95,25 +95,20 @@ def rates(runs: dict[str, Callable[[], int]]) -> dict[str, float]:
 
 
 def end_to_end(cloud: Cloud, crowd: Crowd, workers: list[Service], count: int) -> dict[str, float]:
+    def spent() -> dict[str, float]:
+        return {
+            "worker_ms": sum(cpu_seconds(each.processes) for each in workers),
+            "broker_ms": cpu_seconds(cloud.broker.processes),
+            "database_ms": cpu_seconds(cloud.postgres.processes),
+            "s3_ms": cpu_seconds(cloud.seaweed.processes),
+        }
+
     crowd.saturate(WARM_UP)
-    parts = {
-        "worker": [process for each in workers for process in each.processes],
-        "broker": cloud.broker.processes,
-        "database": cloud.postgres.processes,
-        "s3": cloud.seaweed.processes,
-    }
-    spent, done = (
-        {name: cpu_seconds(each) for name, each in parts.items()},
-        [each.diagnosed() for each in workers],
-    )
-    started = time.monotonic()
+    done, before, started = [each.diagnosed() for each in workers], spent(), time.monotonic()
     crowd.saturate(count)
     seconds = time.monotonic() - started
-    costs = {
-        f"{name}_ms": 1000 * (cpu_seconds(each) - spent[name]) / count
-        for name, each in parts.items()
-    }
-    shares = [each.diagnosed() - before for each, before in zip(workers, done, strict=True)]
+    costs = {name: 1000 * (after - before[name]) / count for name, after in spent().items()}
+    shares = [each.diagnosed() - earlier for each, earlier in zip(workers, done, strict=True)]
     return costs | {
         "studies_a_cpu_second": 1000 / sum(costs.values()),
         "studies_a_second": count / seconds,

@@ -9,9 +9,10 @@ import pytest
 
 from cxrelay.bundle import Bundle
 from cxrelay.errors import CxrelayError
-from cxrelay_local.diagnose import describe, diagnose_with
+from cxrelay.result import Result
+from cxrelay_local.diagnose import describe
 from tests.films import another_chest, saved
-from tests.processes import cxrelay, results_in, wait_for
+from tests.processes import cxrelay, json_lines, results_in, wait_for
 from tests.training.phantoms import as_dicom, as_picture, phantom
 
 SMALL = ("--set", "members=aoctnet", "--set", "side=32")
@@ -130,20 +131,50 @@ def test_folds_of_bundles_are_evaluated_through_the_relay(films, tmp_path):
     assert "thresholds" not in figures  # each fold has its own
 
 
+def slices_in(root, count):
+    for number in range(count):
+        (folder := root / ("clear", "hazy")[number % 2]).mkdir(0o777, True, True)
+        (folder / f"{number}.png").write_bytes(as_picture(phantom(number, hazy=number % 2)[0]))
+    return root
+
+
+FOLDED = {
+    "iot-ensemble": [*SMALL, "--set", "epochs=2"],
+    "stacked-ensemble": [*SMALL, "--set", "epochs=2"],
+    "hardware-ensemble": [*SMALL, "--set", "epochs=2", "--normal", "clear"],
+    "ct-bagging": ["--set", "backbone=resnet18", "--set", "epochs=1"],
+    "trial": ["--normal", "clear"],
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", FOLDED)
+def test_every_recipe_runs_in_folds(recipe, pretrained, films, tmp_path):
+    pretrained("resnet18")
+    data = slices_in(tmp_path / "slices", 36) if recipe == "ct-bagging" else films
+    options = "--recipe", recipe, "--folds", 2, *FOLDED[recipe]
+    cxrelay("train", data, "--out", "folds", *options, cwd=tmp_path)
+    figures = evaluated(tmp_path, "folds", data)
+    assert [fold["films"] for fold in figures["folds"].values()] == [18, 18]
+
+
 @pytest.mark.slow
 def test_ct_trains_on_pictures_and_scores_new_dicom(pretrained, tmp_path):
     pretrained("resnet18")
-    for number in range(24):
-        (folder := tmp_path / "slices" / ("clear", "hazy")[number % 2]).mkdir(0o777, True, True)
-        (folder / f"{number}.png").write_bytes(as_picture(phantom(number, hazy=number % 2)[0]))
+    slices_in(tmp_path / "slices", 24)
     options = "--recipe", "ct-bagging", "--set", "backbone=resnet18", "--set", "epochs=1"
     cxrelay("train", "slices", "--out", "run", *options, cwd=tmp_path)
     new = {"clear": as_dicom(phantom(98)[0]), "hazy": as_dicom(phantom(99, hazy=True)[0])}
     new["blank"] = saved(np.zeros((200, 200), np.uint8))
     for name, content in new.items():
         (tmp_path / name).write_bytes(content)
-    files = [tmp_path / name for name in new]
-    results = list(diagnose_with(tmp_path / "run", files, "cpu", None, offline=False))
+    options = "--json", "--bundle", tmp_path / "run"
+    results = list(
+        map(
+            Result.model_validate,
+            json_lines("diagnose", *(tmp_path / name for name in new), *options),
+        )
+    )
     assert [result.label for result in results] == ["clear", "hazy", None]
     assert describe("x", results[1]).startswith("x: Research only: most like hazy\n    clear ")
 

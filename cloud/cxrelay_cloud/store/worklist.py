@@ -92,10 +92,12 @@ def waiting(store: Store, sites: Sites) -> int:
 
 def _matching(sites: Sites, wanted: Filter) -> sa.Select[Any]:
     c = cases.c
-    tests = [within(sites, c.site)]
+    # No index serves an expression, so SQLite goes by the code and not through a whole site.
+    site = c.site.concat("") if wanted.code else c.site
+    tests = [within(sites, site)]
     tests.append(c.state != State.ERASED if wanted.state == "all" else c.state == wanted.state)
     if wanted.site:
-        tests.append(c.site == wanted.site)
+        tests.append(site == wanted.site)
     if wanted.finding == REVIEW:
         tests.append(c.rank.in_([Rank.ABNORMAL, Rank.DOUBTFUL]))
     elif wanted.finding == NONE:
@@ -111,9 +113,7 @@ def _matching(sites: Sites, wanted: Filter) -> sa.Select[Any]:
         start = wanted.code.lower().translate(AS_READ_OUT)
         is_hex = re.fullmatch("[0-9a-f]{1,32}", start)
         first, last = (start.ljust(32, digit) for digit in "0f")
-        # A query of its own, or SQLite would go through all of the asker's sites instead.
-        coded = sa.select(c.id).where(c.key.between(first, last)).correlate(None)
-        tests.append(c.id.in_(coded) if is_hex else sa.false())
+        tests.append(c.key.between(first, last) if is_hex else sa.false())
     return cases.select().where(*tests)
 
 
