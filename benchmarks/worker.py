@@ -35,7 +35,8 @@ DEVICES, WARM_UP = 64, 128
 
 
 def pixels(jpeg: bytes) -> NDArray[np.float32]:
-    return np.divide(Image.open(BytesIO(jpeg)).convert("L"), 255, dtype=np.float32)[..., None]
+    grey = np.asarray(Image.open(BytesIO(jpeg)).convert("L"), np.float32)
+    return np.asarray(grey[..., None] / np.float32(255))
 
 
 def whole_models(bundle: Bundle, jpegs: list[bytes]) -> list[bytes]:
