@@ -11,6 +11,7 @@ import sys
 import time
 from pathlib import Path
 
+import httpx
 import pytest
 
 from benchmarks.servers import MissingProgramError, free_ports, listens
@@ -103,6 +104,9 @@ class Command:
     @property
     def health(self):
         return self.wait_for_output(r'Health: ([^"]+)"')[1]
+
+    def wait_until_healthy(self):
+        wait_for(lambda: httpx.get(self.health, trust_env=False).is_success)
 
     @property
     def page(self):

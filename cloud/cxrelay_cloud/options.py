@@ -53,7 +53,7 @@ def filter_options(command: Callback) -> Callback:
 
 def open_existing(settings: Settings) -> AbstractContextManager[Store]:
     """A wrong folder must not pass for an empty store."""
-    if not settings.database and not (settings.state / FILE).exists():
+    if settings.database is None and not (settings.state / FILE).exists():
         raise CxrelayError(
             f"{settings.state} holds no {FILE}. Give --state or --config as the worker has them."
         )

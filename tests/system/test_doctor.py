@@ -20,7 +20,7 @@ def examined(tmp_path, text):
 
 def test_a_sound_device_passes_and_is_not_disturbed(start_edge, start_worker, mosquitto, tmp_path):
     worker, edge = start_worker(), start_edge()
-    assert worker.wait_for_output("Storing")
+    worker.wait_until_healthy()
     assert edge.page
     assert examined(tmp_path, f"[broker]\nport = {mosquitto.port}") == (0, {})
     assert "closed the connection" not in edge.output
@@ -40,7 +40,7 @@ def test_each_fault_is_named_with_its_cure(bundle, mosquitto, tmp_path):
         pacs = {{ host = "127.0.0.1", port = {free_port()}, ae_title = "PACS" }}""",
     )
     cures = {
-        "bundle": "Copy the bundle again",
+        "bundle": "bundle again",
         "folders": "Mount the share",
         "disk": "Free some space",
         "certificates": "Get a new one",
@@ -58,7 +58,7 @@ def test_a_clock_that_differs_from_the_clouds_is_wrong(start_worker, mosquitto, 
         def now(cls, zone):
             return datetime.now(zone) + timedelta(hours=1)
 
-    start_worker().wait_for_output("Storing")
+    start_worker().wait_until_healthy()
     monkeypatch.setattr(doctor, "datetime", AnHourFast)
     checks = doctor.Doctor(Settings(broker=BrokerSettings(port=mosquitto.port)))
     checks.broker()

@@ -29,8 +29,8 @@ OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError)
 
 class Database:
     def __init__(self, settings: Settings) -> None:
-        self.is_sqlite = not settings.database
-        if settings.database:
+        self.is_sqlite = settings.database is None  # an empty one is a slip, and is refused
+        if settings.database is not None:
             url = postgres_url(settings.database.get_secret_value())
             self._name = f"{url.database} at {url.host or 'localhost'}:{url.port or 5432}"
             self._engine = sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
