@@ -31,10 +31,6 @@ class Tally:
         return self.flagged / self.cases if self.cases else None
 
     @property
-    def share_agreed(self) -> float | None:
-        return self.agreed / self.reviewed if self.reviewed else None
-
-    @property
     def turnaround_h(self) -> float | None:
         return self.waited_s / self.reviewed / 3600 if self.reviewed else None
 
