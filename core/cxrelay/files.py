@@ -1,8 +1,9 @@
-"""Writing files that survive a power cut."""
+"""Writing files that survive a power cut, and telling a missing file from a locked one."""
 
 import errno
 import os
 import secrets
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -46,5 +47,25 @@ def make_folder(folder: Path, *, private: bool = False) -> None:
 def check_writable(path: Path) -> None:
     """Makes its folder, and fails now if the path could not be made in it later."""
     make_folder(path.parent)
-    if not os.access(path if path.is_dir() else path.parent, os.W_OK):
+    if not os.access(path if is_folder(path) else path.parent, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+
+
+def exists(path: Path) -> bool:
+    """Raises if it cannot tell. `Path.exists` says no, even of a folder that is only locked."""
+    return _mode(path) != 0
+
+
+def is_file(path: Path) -> bool:
+    return stat.S_ISREG(_mode(path))
+
+
+def is_folder(path: Path) -> bool:
+    return stat.S_ISDIR(_mode(path))
+
+
+def _mode(path: Path) -> int:
+    try:
+        return path.stat().st_mode
+    except FileNotFoundError, NotADirectoryError:
+        return 0
