@@ -29,7 +29,7 @@ CONNECTS_A_TURN = 20  # each blocks for its handshake
 
 @dataclass
 class Study:
-    device: "Device"
+    device: Device
     features: Features
     taken_at: float
     sends: int = 0

@@ -102,7 +102,7 @@ def _voi_suits(sample: Values, dataset: Dataset) -> bool:
     """Whether the first VOI LUT, or else the first window, is valid and shows this film."""
     try:
         shown = _voi(sample, dataset)
-    except (ValueError, TypeError, LookupError, AttributeError):
+    except ValueError, TypeError, LookupError, AttributeError:
         return False
     # Margins are pure black or white under any window, so they do not count against it.
     inner = shown[(sample > sample.min()) & (sample < sample.max())]

@@ -46,13 +46,13 @@ class Box(NamedTuple):
     right: float
     bottom: float
 
-    def within(self, outer: "Box") -> "Box":
+    def within(self, outer: Box) -> Box:
         """This box of `outer`'s content, in the terms that `outer` is given in."""
         origin = np.array(outer[:2])
         span = np.subtract(outer[2:], outer[:2])
         return Box(*(origin + np.reshape(self, (2, 2)) * span).ravel().tolist())
 
-    def seen_from(self, outer: "Box") -> "Box":
+    def seen_from(self, outer: Box) -> Box:
         """The reverse of `within`."""
         origin = np.array(outer[:2])
         span = np.subtract(outer[2:], outer[:2])

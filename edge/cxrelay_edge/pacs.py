@@ -76,7 +76,7 @@ class Reporter:
                 objects = dicom_objects(
                     visit.identity, visit.result, film, self.label_names, self.device
                 )
-            except (ValueError, TypeError):
+            except ValueError, TypeError:
                 return "A report cannot be made from its image's header."
             refusals = [fault for each in objects if (fault := _store(each, association))]
         if not refusals:

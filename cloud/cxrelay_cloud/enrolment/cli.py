@@ -129,7 +129,7 @@ def _folder(settings: Settings) -> Path:
 
 
 @contextmanager
-def _issuer(settings: Settings, aws: bool) -> Iterator["Authority | IotCore"]:
+def _issuer(settings: Settings, aws: bool) -> Iterator[Authority | IotCore]:
     folder = _folder(settings)
     make_folder(folder, private=True)
     with FileLock(folder / "lock"):
@@ -141,7 +141,7 @@ def _issuer(settings: Settings, aws: bool) -> Iterator["Authority | IotCore"]:
             yield Authority(folder)
 
 
-def _certify_cloud(issuer: "Authority | IotCore", hosts: list[str], settings: Settings) -> None:
+def _certify_cloud(issuer: Authority | IotCore, hosts: list[str], settings: Settings) -> None:
     folder = _folder(settings)
     if isinstance(issuer, Authority):
         issuer.certify_broker(list(dict.fromkeys([*hosts, *LOOPBACK_HOSTS])))

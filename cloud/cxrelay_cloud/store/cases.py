@@ -37,7 +37,7 @@ class Rank(IntEnum):
     CLEAR = 3
 
     @classmethod
-    def of(cls, result: Result) -> "Rank":
+    def of(cls, result: Result) -> Rank:
         if result.flagged:
             return cls.SUSPECTED
         if {Review.ABNORMAL, Review.SUSPECTED_BEFORE} & set(result.review_reasons):

@@ -105,7 +105,7 @@ class Database:
 def postgres_url(text: str) -> sa.URL:
     try:
         url = sa.make_url(text.strip())
-    except (sa.exc.ArgumentError, ValueError):
+    except sa.exc.ArgumentError, ValueError:
         url = sa.URL.create("unknown")
     if url.get_backend_name() not in ("postgresql", "postgres"):
         raise CxrelayError(

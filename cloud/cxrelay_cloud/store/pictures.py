@@ -50,6 +50,6 @@ def _checked(content: bytes) -> bytes:
         image = Image.open(BytesIO(content), formats=["WEBP"])
         if max(image.size) <= MAX_SIDE and image.load():
             return content
-    except (OSError, EOFError, Image.DecompressionBombError):
+    except OSError, EOFError, Image.DecompressionBombError:
         pass
     raise RefusedError(f"A picture is a WebP image of at most {MAX_SIDE} pixels a side.")

@@ -23,7 +23,7 @@ class Tally:
     waited_s: int = 0  # by all the reviewed cases, from arrival to the first verdict
 
     @classmethod
-    def total(cls, tallies: Iterable["Tally"]) -> "Tally":
+    def total(cls, tallies: Iterable[Tally]) -> Tally:
         return cls(*map(sum, zip(*map(attrgetter(*cls.__slots__), tallies), strict=True)))
 
     @property
