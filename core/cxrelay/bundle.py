@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from cxrelay import bundle_ids
 from cxrelay.codec import Codec
 from cxrelay.errors import CxrelayError
-from cxrelay.files import write_durably
+from cxrelay.files import exists, write_durably
 from cxrelay.framing import Preprocessing
 
 FORMAT = 1
@@ -32,8 +33,6 @@ HEAD = "head.tflite"
 HEAD_STACKER = "head-stacker.tflite"
 FAMILIAR = "familiar.npy"
 MODEL_CARD = "MODEL_CARD.md"
-
-Fields = TypeVar("Fields", bound=BaseModel)
 
 
 def member_file(name: str) -> str:
@@ -93,23 +92,23 @@ class Manifest(BaseModel):
 class Bundle:
     def __init__(self, folder: Path = DEFAULT_BUNDLE) -> None:
         self.folder = folder
-        if (folder / RUN_MANIFEST).exists():
+        if exists(folder / RUN_MANIFEST):
             raise CxrelayError(
                 f"{folder} is a research run, which reads whole images, so the relay cannot serve "
                 "it. An X-ray recipe writes a bundle when it is trained with --on-stem."
             )
-        self.manifest = read_manifest(folder / MANIFEST, Manifest, "bundle")
+        self.stored_manifest = _stored_manifest(folder / MANIFEST, "bundle")
+        self.manifest = _parsed(self.stored_manifest, folder / MANIFEST, Manifest, "bundle")
 
     @cached_property
     def id(self) -> str:
         """Names everything that a diagnosis depends on."""
-        return digest(self.manifest.model_dump()).hex()[:12]
+        return bundle_ids.bundle_id(json.loads(self.stored_manifest))
 
     @cached_property
     def stem_id(self) -> bytes:
         """Names everything that a message depends on. New members leave it as it is."""
-        hashes = [self.manifest.sha256[name] for name in (LUNG_FINDER, STEM, TABLES)]
-        return digest([self.manifest.preprocessing.model_dump(), *hashes])[:8]
+        return bundle_ids.stem_id(json.loads(self.stored_manifest))
 
     @cached_property
     def codec(self) -> Codec:
@@ -121,19 +120,28 @@ class Bundle:
 
 def bundle_folder(named: Path) -> Path:
     """As a user names a bundle: by its folder, or the shipped one by the word `default`."""
-    return DEFAULT_BUNDLE if named == Path("default") and not named.exists() else named
+    return DEFAULT_BUNDLE if named == Path("default") and not exists(named) else named
 
 
-def read_manifest(path: Path, model: type[Fields], kind: str) -> Fields:
+def read_manifest[Fields: BaseModel](path: Path, model: type[Fields], kind: str) -> Fields:
+    return _parsed(_stored_manifest(path, kind), path, model, kind)
+
+
+def _stored_manifest(path: Path, kind: str) -> bytes:
     try:
-        fields = json.loads(path.read_bytes())
-        if int(fields["format"]) > model.model_fields["format"].default:
-            raise CxrelayError(f"The {kind} in {path.parent} needs a newer cxrelay.")
-        return model.model_validate(fields)
+        return path.read_bytes()
     except OSError as error:
         raise CxrelayError(
             f"{path.parent} is not a {kind}: {path.name}: {error.strerror}."
         ) from error
+
+
+def _parsed[Fields: BaseModel](stored: bytes, path: Path, model: type[Fields], kind: str) -> Fields:
+    try:
+        fields = json.loads(stored)
+        if int(fields["format"]) > model.model_fields["format"].default:
+            raise CxrelayError(f"The {kind} in {path.parent} needs a newer cxrelay.")
+        return model.model_validate(fields)
     except ValidationError as error:
         fault = error.errors()[0]
         where = ".".join(map(str, fault["loc"])) or path.name
@@ -168,7 +176,3 @@ def write_parts(
 def write_bundle(folder: Path, files: Mapping[str, bytes], **fields: Any) -> Bundle:
     write_parts(folder / MANIFEST, Manifest, files, **fields)
     return Bundle(folder)
-
-
-def digest(value: object) -> bytes:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).digest()

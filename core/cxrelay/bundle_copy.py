@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from cxrelay.bundle import MANIFEST, MODEL_CARD, Bundle
 from cxrelay.errors import CxrelayError
-from cxrelay.files import write_durably
+from cxrelay.files import is_file, write_durably
 
 
 def checked_files(bundle: Bundle) -> Iterator[tuple[str, bytes]]:
@@ -14,9 +14,9 @@ def checked_files(bundle: Bundle) -> Iterator[tuple[str, bytes]]:
         if (path := PurePosixPath(name)).is_absolute() or ".." in path.parts:
             raise CxrelayError(f"{bundle.folder / MANIFEST} names a file outside its folder.")
         yield name, bundle.read(name)
-    if (card := bundle.folder / MODEL_CARD).is_file():
+    if is_file(card := bundle.folder / MODEL_CARD):
         yield MODEL_CARD, card.read_bytes()
-    yield MANIFEST, bundle.manifest.model_dump_json(indent=2).encode()
+    yield MANIFEST, bundle.stored_manifest
 
 
 def copy_bundle(bundle: Bundle, folder: Path) -> Bundle:

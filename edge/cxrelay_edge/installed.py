@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from cxrelay.bundle import DEFAULT_BUNDLE, Bundle
 from cxrelay.bundle_copy import checked_files, copy_bundle
 from cxrelay.errors import CxrelayError
-from cxrelay.files import make_folder, write_durably
+from cxrelay.files import is_folder, make_folder, write_durably
 from cxrelay.settings import Settings
 
 FOLDER = ".bundles"  # hidden, so that a watched folder that holds the state folder skips it
@@ -47,7 +47,7 @@ def install(settings: Settings, bundle: Bundle) -> Choice:
             choice = Choice(current=bundle.id, previous=choice.current)
         _choose(settings, choice)
         for folder in home.iterdir():
-            if folder.is_dir() and folder.name not in (choice.current, choice.previous):
+            if is_folder(folder) and folder.name not in (choice.current, choice.previous):
                 shutil.rmtree(folder)
         return choice
 

@@ -1,5 +1,6 @@
 """Published bundles. Each stem has one for every site, and a site may have its own instead."""
 
+import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -41,7 +42,7 @@ def publish(store: Store, bundle: Bundle, site: str = EVERY_SITE) -> None:
     )
     now = {"published_at": datetime.now(UTC)}
     which, where = {"bundle": bundle.id}, {"site": site, "stem": bundle.stem_id.hex()}
-    manifest = {"manifest": bundle.manifest.model_dump_json()}
+    manifest = {"manifest": json.dumps(json.loads(bundle.stored_manifest))}  # in any encoding
     with store.writing() as db:
         db.execute(upsert(db, bundles, now), which | manifest | now)
         if site and bundle.id == general:

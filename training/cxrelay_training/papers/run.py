@@ -15,12 +15,12 @@ from pydantic import Field
 from cxrelay.bundle import (
     RUN_MANIFEST,
     Labels,
-    digest,
     member_file,
     read_manifest,
     read_part,
     write_parts,
 )
+from cxrelay.bundle_ids import digest
 from cxrelay.errors import RefusedError
 from cxrelay.film import read_film
 from cxrelay.litert import Model
