@@ -13,6 +13,7 @@ import click
 from pythonjsonlogger.json import JsonFormatter
 
 from cxrelay.errors import CxrelayError
+from cxrelay.files import exists
 from cxrelay.options import config_option
 from cxrelay.settings import Settings
 from cxrelay_cloud.store import Store, devices, open_store
@@ -55,7 +56,7 @@ def filter_options(command: Callback) -> Callback:
 
 def open_existing(settings: Settings) -> AbstractContextManager[Store]:
     """A wrong folder must not pass for an empty store."""
-    if settings.database is None and not (settings.state / FILE).exists():
+    if settings.database is None and not exists(settings.state / FILE):
         raise CxrelayError(
             f"{settings.state} holds no {FILE}. Give --state or --config as the worker has them."
         )

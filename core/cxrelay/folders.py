@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from pathlib import Path
 
+from cxrelay.files import is_folder
+
 CLUTTER_NAMES = {
     "thumbs.db",
     "desktop.ini",
@@ -21,7 +23,7 @@ def is_clutter(name: str) -> bool:
 
 
 def files_in(paths: Iterable[Path]) -> list[Path]:
-    return [file for path in paths for file in (walk_files(path) if path.is_dir() else [path])]
+    return [file for path in paths for file in (walk_files(path) if is_folder(path) else [path])]
 
 
 def walk_files(folder: Path) -> Iterator[Path]:

@@ -6,6 +6,7 @@ from threading import Event
 
 import click
 
+from cxrelay.files import exists
 from cxrelay.folders import is_clutter
 from cxrelay.result import Result
 from cxrelay.services import POLL_S
@@ -26,7 +27,7 @@ def feed(films: list[Path], settings: Settings) -> dict[Path, Path]:
     for number, film in enumerate(films, 1):
         name = film.name
         # The watcher skips what looks like clutter, but a file that is asked for gets its answer.
-        if (settings.watch / name).exists() or is_clutter(name):
+        if exists(settings.watch / name) or is_clutter(name):
             name = f"film-{number}"
         shutil.copyfile(film, settings.watch / name)
         results[film] = result_path(settings.results, name)
@@ -42,5 +43,5 @@ def print_results(results: dict[Path, Path], stop: Event) -> None:
 
 
 def _final(path: Path) -> Result | None:
-    result = Result.model_validate_json(path.read_bytes()) if path.exists() else None
+    result = Result.model_validate_json(path.read_bytes()) if exists(path) else None
     return None if result and result.provisional else result

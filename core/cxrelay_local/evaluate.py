@@ -10,7 +10,7 @@ import click
 
 from cxrelay.bundle import Bundle, bundle_folder
 from cxrelay.errors import CxrelayError
-from cxrelay.files import check_writable
+from cxrelay.files import check_writable, exists
 from cxrelay_local.observer import look_again, observe
 from cxrelay_training.dataset import LABELS_HELP, Example, in_labels_of, read_examples
 from cxrelay_training.evaluation import report, site_thresholds, summary
@@ -77,11 +77,11 @@ def evaluate(
     """
     if (sensitivity is None) != (new_bundle is None):
         raise click.UsageError("--sensitivity and --new-bundle go together.")
-    if sensitivity and (len(folders) > 1 or is_run(folders[0]) or (folders[0] / FOLDS).exists()):
+    if sensitivity and (len(folders) > 1 or is_run(folders[0]) or exists(folders[0] / FOLDS)):
         raise click.UsageError("--sensitivity sets the thresholds of one bundle.")
     if out.suffix.lower() in (".json", ".pdf", ".csv"):
         raise click.UsageError("--out names the HTML report; the JSON is written beside it.")
-    if new_bundle and any(new_bundle.glob("*")):
+    if new_bundle and exists(new_bundle) and any(new_bundle.iterdir()):
         raise CxrelayError(f"{new_bundle} is not empty. Name a new folder for the new bundle.")
     examples = _of_source(read_examples(data, labels), source, data)
     subjects = [_subject(folder, examples, split, data) for folder in folders]
@@ -128,7 +128,7 @@ def _of_source(examples: list[Example], source: str | None, data: Path) -> list[
 
 
 def _subject(folder: Path, examples: list[Example], split: str | None, data: Path) -> Subject:
-    is_folds = (folder / FOLDS).exists()
+    is_folds = exists(folder / FOLDS)
     has_test = any(each.split == "test" for each in examples)
     split = split or ("test" if has_test and not is_folds else "all")
     if not (chosen := [each for each in examples if split in (each.split, "all")]):
@@ -186,7 +186,7 @@ def _figures(seen: Seen, folder: Path) -> summary.Json:
     else:
         kind = model.manifest.name
         figures |= {"recipe": kind, "starting_weights": model.manifest.members}
-    if (folder / FOLDS).exists():
+    if exists(folder / FOLDS):
         folds = {m.folder.name: summary.in_brief(its, m.manifest) for m, its in seen.items()}
         return figures | {"name": f"{folder} ({kind}, in folds)", "folds": folds}
     if isinstance(model, Bundle):

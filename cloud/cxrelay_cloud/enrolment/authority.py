@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, load_pem_priv
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from cxrelay.errors import CxrelayError
-from cxrelay.files import write_durably
+from cxrelay.files import exists, write_durably
 from cxrelay_cloud.enrolment.keys import Credentials, as_pem, new_key, subject
 
 YEAR = timedelta(365)
@@ -43,14 +43,14 @@ class Authority:
 
     @property
     def exists(self) -> bool:
-        return (self._broker / "broker.pem").exists()
+        return exists(self._broker / "broker.pem")
 
     def certify_broker(self, hosts: list[str]) -> None:
         """The first time, this makes the authority too. Devices are sent to the first host."""
         names = x509.SubjectAlternativeName(map(_host_name, hosts))
-        if not (self.folder / "ca.pem").exists():
+        if not exists(self.folder / "ca.pem"):
             self._create()
-        if not self._crl.exists():
+        if not exists(self._crl):
             self._write_crl([])
         key = new_key()
         certificate = self._sign(
@@ -78,11 +78,13 @@ class Authority:
 
     def certificates_of(self, name: str) -> list[str]:
         """The serial numbers of those that are not revoked."""
-        wanted = subject(name)
+        wanted, issued = subject(name), self.folder / "issued"
+        # Not a glob, which finds nothing in a locked folder, so that nothing would be revoked.
+        paths = issued.iterdir() if exists(issued) else ()
         revoked = {each.serial_number for each in self._revoked}
         return [
             f"{each.serial_number:x}"
-            for each in map(_read, self.folder.glob("issued/*.pem"))
+            for each in (_read(path) for path in paths if path.suffix == ".pem")
             if each.subject == wanted and each.serial_number not in revoked
         ]
 
@@ -107,6 +109,11 @@ class Authority:
         return list(x509.load_pem_x509_crl(self._crl.read_bytes())) if self.exists else []
 
     def _create(self) -> None:
+        if self.exists:
+            raise CxrelayError(
+                f"{self.folder / 'ca.pem'} is missing, and a new authority would lock out every "
+                "device. Put it back with its ca.key, or name an empty folder in `authority`."
+            )
         key = new_key()
         name = subject(f"cxrelay authority {secrets.token_hex(4)}")
         draft = _draft(name, name, key, OWN_LIFE).add_extension(SIGNING_ONLY, critical=True)

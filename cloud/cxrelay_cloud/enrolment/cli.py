@@ -11,7 +11,7 @@ import tomli_w
 from filelock import FileLock
 
 from cxrelay.errors import CxrelayError
-from cxrelay.files import make_folder, write_durably
+from cxrelay.files import exists, make_folder, write_durably
 from cxrelay.settings import LOOPBACK_HOSTS, Settings, check_host
 from cxrelay.topics import Address, check_name
 from cxrelay_cloud.enrolment.authority import Authority
@@ -69,7 +69,7 @@ def enrol(
             raise CxrelayError(
                 f"{device} at {site} is enrolled. To renew its certificate, add --replace."
             )
-        if out.exists() and any(out.iterdir()):
+        if exists(out) and any(out.iterdir()):
             raise CxrelayError(f"{out} is not empty. Name another folder with --out.")
         make_folder(out, private=True)
         # Named, so that they count from the file, wherever a command is run.
