@@ -20,6 +20,7 @@ from cxrelay.inbox import Inbox, Message
 from cxrelay.messages import MAX_MESSAGE_BYTES
 from cxrelay.services import POLL_S
 from cxrelay.settings import BrokerSettings
+from cxrelay.trust import client_context, system_authorities
 
 QOS = 1
 KEEPALIVE_S = 60
@@ -151,9 +152,9 @@ class Connection:
 def tls_context(broker: BrokerSettings) -> ssl.SSLContext | None:
     if not broker.uses_tls:
         return None
-    files = {"ca_file": broker.ca_file}
+    files = {"ca_file": broker.ca_file or system_authorities()}
     try:
-        context = ssl.create_default_context(cafile=broker.ca_file)
+        context = client_context(broker.ca_file)
         files = {"certificate": broker.certificate, "key": broker.key}
         if broker.certificate:
             context.load_cert_chain(broker.certificate, broker.key)

@@ -1,6 +1,7 @@
 import psycopg
 import pytest
 
+from cxrelay import trust
 from cxrelay.errors import CxrelayError, StorageError
 from cxrelay.settings import Settings
 from cxrelay_cloud.store import open_store
@@ -20,6 +21,14 @@ from tests.processes import free_port
 )
 def test_a_database_off_loopback_is_verified_unless_its_url_says_otherwise(url, mode):
     assert postgres_url(url).query.get("sslmode") == mode
+
+
+def test_a_database_is_verified_by_the_systems_authorities_and_not_pythons(tmp_path, monkeypatch):
+    (listed := tmp_path / "system.pem").touch()
+    monkeypatch.setattr(trust, "SYSTEM_LISTS", [listed])
+    for name in ("SSL_CERT_FILE", "PGSSLROOTCERT"):
+        monkeypatch.delenv(name, raising=False)
+    assert postgres_url("postgresql://u@db.example.org/c").query["sslrootcert"] == str(listed)
 
 
 @pytest.mark.parametrize(

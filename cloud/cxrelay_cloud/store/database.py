@@ -2,7 +2,6 @@
 
 import os
 import sqlite3
-import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -18,6 +17,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from cxrelay.errors import CxrelayError, StorageError
 from cxrelay.files import make_folder
 from cxrelay.settings import LOOPBACK_HOSTS, Settings
+from cxrelay.trust import system_authorities
 
 FILE = "cloud.db"
 BUSY_S = 30  # how long a writer waits for SQLite's one lock
@@ -116,8 +116,8 @@ def postgres_url(text: str) -> sa.URL:
     host = str(url.query.get("host") or url.host or os.environ.get("PGHOST", "/"))
     is_remote = host not in LOOPBACK_HOSTS and not host.startswith("/")
     if is_remote and "sslmode" not in url.query and "PGSSLMODE" not in os.environ:
-        authorities = os.environ.get("PGSSLROOTCERT") or ssl.get_default_verify_paths().cafile
-        options |= {"sslmode": "verify-full", "sslrootcert": authorities or "system"}
+        authorities = os.environ.get("PGSSLROOTCERT") or system_authorities()
+        options |= {"sslmode": "verify-full", "sslrootcert": str(authorities or "system")}
     return url.set(drivername="postgresql+psycopg", query={**options, **url.query})
 
 
