@@ -6,25 +6,44 @@ from importlib.metadata import version
 from io import BytesIO
 
 import numpy as np
-from highdicom import sr
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 from pydicom import Dataset, FileMetaDataset, uid
-from pydicom.sr.coding import Code
 
 from cxrelay.dicom import STUDY_KEYWORDS
 from cxrelay.heat import heat_image
 from cxrelay.result import Result
+from cxrelay_edge import structured_report as sr
 from cxrelay_edge.reader import MAKER
 from cxrelay_edge.register import KeptFilm
+from cxrelay_edge.structured_report import Code, dataset_of
 
 SCHEME = "99CXRELAY"  # a private coding scheme
-NO_UNITS = Code("1", "UCUM", "no units")
-CHEST_X_RAY = Code("399208008", "SCT", "Plain chest X-ray")
-COMMENT = Code("121106", "DCM", "Comment")
+ABNORMALITY = Code("abnormality", SCHEME, "Abnormality score")
 SUSPECTED = Code("suspected", SCHEME, "Suspected finding")
 CONCLUDED = Code("concluded", SCHEME, "Clinician's conclusion")
-DEVICE = sr.CodedConcept("121007", "DCM", "Device")
+
+MEASUREMENT_REPORT = Code("126000", "DCM", "Imaging Measurement Report")
+LANGUAGE = Code("121049", "DCM", "Language of Content Item and Descendants")
+ENGLISH = Code("en-US", "RFC5646", "English (United States)")
+OBSERVER_TYPE = Code("121005", "DCM", "Observer Type")
+DEVICE = Code("121007", "DCM", "Device")
+OBSERVER_UID = Code("121012", "DCM", "Device Observer UID")
+OBSERVER_NAME = Code("121013", "DCM", "Device Observer Name")
+OBSERVER_MAKER = Code("121014", "DCM", "Device Observer Manufacturer")
+PROCEDURE = Code("121058", "DCM", "Procedure reported")
+CHEST_X_RAY = Code("399208008", "SCT", "Plain chest X-ray")
+MEASUREMENTS = Code("126010", "DCM", "Imaging Measurements")
+MEASUREMENT_GROUP = Code("125007", "DCM", "Measurement Group")
+TRACKING_ID = Code("112039", "DCM", "Tracking Identifier")
+TRACKING_UID = Code("112040", "DCM", "Tracking Unique Identifier")
+ALGORITHM_NAME = Code("111001", "DCM", "Algorithm Name")
+ALGORITHM_VERSION = Code("111003", "DCM", "Algorithm Version")
+ALGORITHM_PARAMETERS = Code("111002", "DCM", "Algorithm Parameters")
+NO_UNITS = Code("1", "UCUM", "no units")
+SOURCE = Code("121112", "DCM", "Source of Measurement")
+COMMENT = Code("121106", "DCM", "Comment")
+
 NOTICE = "Automatic triage for research use. Not a diagnosis."
 WIDTH = 512
 
@@ -55,42 +74,34 @@ def dicom_objects(
     return [report, capture]
 
 
-def _dataset(**attributes: object) -> Dataset:
-    dataset = Dataset()
-    for key, value in attributes.items():
-        setattr(dataset, key, value)
-    return dataset
-
-
 def _add_header(dataset: Dataset, identity: dict[str, str]) -> None:
-    """highdicom would write one, but loads 110 MB of the standard's tables to do it."""
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     dataset.SpecificCharacterSet, dataset.Manufacturer = "ISO_IR 192", MAKER
     dataset.ContentDate, dataset.ContentTime = time.strftime("%Y%m%d %H%M%S").split()
     # Copied as they are, flaws and all, or the PACS would file them under another patient.
-    dataset.update(_dataset(**{key: identity.get(key) for key in STUDY_KEYWORDS}))
+    dataset.update(dataset_of(**{key: identity.get(key) for key in STUDY_KEYWORDS}))
 
 
 def _report(
     identity: dict[str, str], result: Result, label_names: dict[str, str], device: str, group: str
 ) -> Dataset:
     study = identity["StudyInstanceUID"]
-    image = _dataset(
+    image = dataset_of(
         ReferencedSOPClassUID=identity.get("SOPClassUID", uid.SecondaryCaptureImageStorage),
         ReferencedSOPInstanceUID=identity.get("SOPInstanceUID", study),
     )
-    series = _dataset(
+    series = dataset_of(
         SeriesInstanceUID=identity.get("SeriesInstanceUID", study), ReferencedSOPSequence=[image]
     )
-    report = _dataset(
+    report = dataset_of(
         SOPClassUID=uid.ComprehensiveSRStorage,
         Modality="SR",
         CompletionFlag="PARTIAL",
         VerificationFlag="UNVERIFIED",
         PreliminaryFlag="PRELIMINARY",
         CurrentRequestedProcedureEvidenceSequence=[
-            _dataset(StudyInstanceUID=study, ReferencedSeriesSequence=[series])
+            dataset_of(StudyInstanceUID=study, ReferencedSeriesSequence=[series])
         ],
         ReferencedPerformedProcedureStepSequence=[],
         PerformedProcedureCodeSequence=[],
@@ -100,7 +111,7 @@ def _report(
 
 
 def _capture(pixels: NDArray[np.uint8]) -> Dataset:
-    capture = _dataset(
+    capture = dataset_of(
         SOPClassUID=uid.SecondaryCaptureImageStorage,
         Modality="OT",
         ImageType=["DERIVED", "SECONDARY", "OTHER"],
@@ -115,39 +126,42 @@ def _capture(pixels: NDArray[np.uint8]) -> Dataset:
 def _measurements(
     image: Dataset, result: Result, label_names: dict[str, str], device: str, group_uid: str
 ) -> Dataset:
-    scores = {Code("abnormality", SCHEME, "Abnormality score"): result.abnormality or 0}
+    scores = [(ABNORMALITY, result.abnormality or 0)]
     for label, chance in (result.probabilities or {}).items():
         meaning = f"Probability of {label_names.get(label, label)}"
-        scores[Code(f"p-{label}", SCHEME, meaning[:64])] = chance
+        scores.append((Code(f"p-{label}", SCHEME, meaning), chance))
     if verdict := result.verdict:  # or a reader of codes would take the model's word for the last
         kind, findings = CONCLUDED, [verdict.label] if verdict.label else []
         said = [verdict.headline, verdict.note, f"{verdict.by}, {verdict.at:%Y-%m-%d %H:%M %Z}"]
         said.append(f"The model had said: {verdict.model_headline}")
     else:
         kind, findings, said = SUSPECTED, list(result.flagged), [result.marked_headline]
-    group = sr.MeasurementsAndQualitativeEvaluations(
-        sr.TrackingIdentifier(group_uid, result.case),
-        algorithm_id=sr.AlgorithmIdentification(
-            MAKER, version("cxrelay"), [f"bundle {result.bundle}"]
-        ),
-        measurements=[sr.Measurement(name, score, NO_UNITS) for name, score in scores.items()],
-        qualitative_evaluations=[
-            sr.QualitativeEvaluation(kind, Code(label, SCHEME, label_names.get(label, label)[:64]))
-            for label in findings
-        ],
-        source_images=[
-            sr.SourceImageForMeasurementGroup(
-                image.ReferencedSOPClassUID, image.ReferencedSOPInstanceUID
-            )
-        ],
-    )
     comment = ". ".join([*(each.rstrip(".") for each in said if each), NOTICE])
-    group[0].ContentSequence.append(sr.TextContentItem(COMMENT, comment, "CONTAINS"))
-    observer = sr.DeviceObserverIdentifyingAttributes(
-        uid.generate_uid(entropy_srcs=[device]), device, MAKER
+    group = sr.container(
+        MEASUREMENT_GROUP,
+        sr.text(TRACKING_ID, result.case, sr.CONTEXT),
+        sr.uid(TRACKING_UID, group_uid, sr.CONTEXT),
+        sr.text(ALGORITHM_NAME, MAKER, sr.MODIFIER),
+        sr.text(ALGORITHM_VERSION, version("cxrelay"), sr.MODIFIER),
+        sr.text(ALGORITHM_PARAMETERS, f"bundle {result.bundle}", sr.MODIFIER),
+        *(sr.number(name, score, NO_UNITS) for name, score in scores),
+        *(sr.code(kind, Code(each, SCHEME, label_names.get(each, each))) for each in findings),
+        sr.image(SOURCE, image),
+        sr.text(COMMENT, comment),
+        template="1501",
     )
-    context = sr.ObservationContext(observer_device_context=sr.ObserverContext(DEVICE, observer))
-    return sr.MeasurementReport(context, CHEST_X_RAY, [group])[0]
+    return sr.container(
+        MEASUREMENT_REPORT,
+        sr.code(LANGUAGE, ENGLISH, sr.MODIFIER),
+        sr.code(OBSERVER_TYPE, DEVICE, sr.CONTEXT),
+        sr.uid(OBSERVER_UID, uid.generate_uid(entropy_srcs=[device]), sr.CONTEXT),
+        sr.text(OBSERVER_NAME, device, sr.CONTEXT),
+        sr.text(OBSERVER_MAKER, MAKER, sr.CONTEXT),
+        sr.code(PROCEDURE, CHEST_X_RAY, sr.MODIFIER),
+        sr.container(MEASUREMENTS, group),
+        template="1500",
+        relationship=None,
+    )
 
 
 def _captioned(film: KeptFilm, result: Result) -> NDArray[np.uint8]:
