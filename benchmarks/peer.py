@@ -30,7 +30,7 @@ RIVAL = (
     *("pydicom==3.0.2", "opencv-python-headless==5.1.0.95"),
 )
 FOR_GPUS = ("nvidia", "triton", "cuda")
-CORES = len(os.sched_getaffinity(0))
+CORES = os.process_cpu_count() or 1
 BATCHES = (1, 4, 16)
 SMALL, LARGE, DIFFERENT_LARGE = 320 * CORES, 64 * CORES, 8
 TURNS = 3
@@ -39,7 +39,7 @@ Setting = dict[str, Any]
 
 
 def install_rival(home: Path) -> None:
-    if not (done := home / " ".join(RIVAL)).exists():
+    if not (done := home / " ".join([sys.implementation.cache_tag, *RIVAL])).exists():
         click.echo(f"Installing the rival in {home}, once. It takes 6 GB.", err=True)
         subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
         subprocess.run([home / "bin/pip", "install", "-q", *RIVAL], check=True, stdout=sys.stderr)

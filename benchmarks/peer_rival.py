@@ -10,6 +10,7 @@ import sys
 import time
 import warnings
 from functools import partial
+from itertools import batched
 
 import cv2
 import torch
@@ -27,14 +28,14 @@ def begin(threads: int) -> None:
     cv2.setNumThreads(threads)
 
 
-def results(bfloat16: bool, paths: list[str]) -> list[list[float]]:
+def results(bfloat16: bool, paths: tuple[str, ...]) -> list[list[float]]:
     films = [torch.from_numpy(RESIZE(CROP(xrv.utils.load_image(path)))) for path in paths]
     with torch.inference_mode(), torch.autocast("cpu", enabled=bfloat16):
         return list(MODEL(torch.stack(films)).tolist())
 
 
 def pace(paths: list[str], processes: int, threads: int, batch: int, bfloat16: bool) -> float:
-    batches = [paths[first : first + batch] for first in range(0, len(paths), batch)]
+    batches = list(batched(paths, batch, strict=False))
     with multiprocessing.get_context("fork").Pool(processes, begin, [threads]) as pool:
         pool.map(partial(results, bfloat16), batches[:1] * processes, 1)
         started = time.perf_counter()

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import click
 
 from cxrelay.bundle import bundle_folder
 from cxrelay.settings import Backend, Settings
 from cxrelay.settings_file import load_settings
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 config_option = click.option(
     "--config",
@@ -44,7 +42,7 @@ _OPTIONS: dict[str, tuple[click.ParamType[Any], str]] = {
 }
 
 
-def setting_option(key: str) -> Callable[[Command], Command]:
+def setting_option[Command: Callable[..., Any]](key: str) -> Callable[[Command], Command]:
     """A setting as a flag, with the same default and environment variable."""
     kind, text = _OPTIONS[key]
     default = Settings.model_fields[key].default

@@ -5,7 +5,7 @@ import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from cxrelay.allocator import keep_freed_memory
 from cxrelay.errors import CxrelayError
@@ -14,15 +14,12 @@ from cxrelay.services import die_with
 MAX_PROCESSES = 16  # each can hold a few copies of a large film
 MAX_CHUNK = 8
 
-Item = TypeVar("Item")
-Made = TypeVar("Made")
-
 _work: Callable[[Any], Any]  # in a forked process
 
 
-def in_parallel(work: Callable[[Item], Made], items: Sequence[Item]) -> Iterator[Made]:
+def in_parallel[Item, Made](work: Callable[[Item], Made], items: Sequence[Item]) -> Iterator[Made]:
     """In the items' order. The processes are forked, so each has its own copy of the models."""
-    processes = min(len(items), len(os.sched_getaffinity(0)), MAX_PROCESSES)
+    processes = min(len(items), os.process_cpu_count() or 1, MAX_PROCESSES)
     if processes < 2:
         yield from map(work, items)
         return

@@ -3,17 +3,14 @@
 import errno
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
 
 from cxrelay.errors import CxrelayError
 from cxrelay.settings import Listening
 
 FLAGS_OF_UP = {"dashboard": "--port", "dicom": "--dicom-port", "page": "--page-port"}
 
-Server = TypeVar("Server")
 
-
-def bind(
+def bind[Server](
     table: str, where: Listening, usual_port: int, open_at: Callable[[tuple[str, int]], Server]
 ) -> Server:
     """A port that nobody chose and no other machine can reach may move, if it is taken."""

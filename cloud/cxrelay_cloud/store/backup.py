@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from datetime import datetime
-from itertools import islice
+from itertools import batched
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -84,8 +84,7 @@ def _lines(store: Store) -> Iterator[Line]:
             for rows in db.execute(table.select().execution_options(yield_per=CHUNK)).partitions():
                 yield {"table": name, "rows": [row._asdict() for row in rows]}
     # After the rows: a blob is always stored before the row that needs it.
-    keys = iter(store.blobs)
-    while chunk := list(islice(keys, CHUNK)):
+    for chunk in batched(store.blobs, CHUNK, strict=False):
         pairs = zip(chunk, store.blobs.get_all(chunk), strict=True)
         yield {"blobs": {key: content for key, content in pairs if content is not None}}
 
