@@ -1,4 +1,5 @@
-PYTHON ?= python3
+PYTHON_VERSION := $(shell cat .python-version)
+PYTHON ?= python$(PYTHON_VERSION)
 BIN := .venv/bin
 # The co-simulation is compiled C++. Where there is no compiler, the ziglang wheel stands in.
 COMPILER := $(if $(shell command -v c++ || command -v g++ || command -v clang++),,ziglang)
@@ -23,13 +24,28 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(BIN)/pip:
-	$(PYTHON) -m venv .venv
+# A .venv that another Python made, or that no longer runs, is made anew.
+ifeq ($(findstring (python $(PYTHON_VERSION)),$(shell $(BIN)/python -m pip --version 2>/dev/null)),)
+.PHONY: $(BIN)/pip
+endif
 
-.venv/.demo: pyproject.toml constraints.txt | $(BIN)/pip
+# PYTHON is run, and not only looked for: a pyenv shim can be there and fail. uv is installed from
+# outside this folder, where .python-version would make the shim of python3 fail too.
+$(BIN)/pip:
+	@set -e; if $(PYTHON) -c 'import ensurepip' 2>/dev/null; then \
+	  $(PYTHON) -m venv --clear .venv; \
+	else \
+	  echo "$(PYTHON) is missing or cannot make a .venv, so uv will get Python $(PYTHON_VERSION)."; \
+	  tools=$$(mktemp -d); trap 'rm -rf "$$tools"' EXIT; \
+	  (cd "$$tools" && python3 -m venv .); \
+	  "$$tools/bin/pip" install --quiet --disable-pip-version-check -c constraints.txt uv; \
+	  UV_SYSTEM_CERTS=1 "$$tools/bin/uv" venv --seed --clear --python $(PYTHON_VERSION) .venv; \
+	fi
+
+.venv/.demo: pyproject.toml constraints.txt $(BIN)/pip
 	$(INSTALL) -e '.[demo]'
 	touch $@
 
-.venv/.everything: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.everything: pyproject.toml constraints.txt $(BIN)/pip
 	$(INSTALL) -e '.[demo,training,dev]'
 	touch $@ .venv/.demo

@@ -1,6 +1,6 @@
 # The worker, the dashboard and the commands that manage them. From the project's folder:
 #   docker build -f deploy/Dockerfile -t cxrelay .
-FROM python:3.12-slim-bookworm
+FROM python:3.14-slim-trixie
 
 RUN --mount=type=bind,target=/source \
     pip install --no-cache-dir -c /source/constraints.txt '/source[cloud]'

@@ -131,7 +131,8 @@ Resources:
     UpdateReplacePolicy: Snapshot
     Properties:
       Engine: postgres
-      EngineVersion: "17"
+      EngineVersion: "18"
+      AllowMajorVersionUpgrade: true
       DBInstanceClass: db.m7g.large
       DBName: cxrelay
       MasterUsername: cxrelay

@@ -1,5 +1,6 @@
 # A whole cloud on one machine. docs/guides/cloud.md says how to start it.
-# It reads OWNER, DATABASE_PASSWORD and S3_PASSWORD from .env. With no password, PostgreSQL refuses to start.
+# It reads OWNER, POSTGRES_VERSION, DATABASE_PASSWORD and S3_PASSWORD from .env.
+# With no password, PostgreSQL refuses to start.
 name: cxrelay
 
 x-service: &service
@@ -31,6 +32,7 @@ x-service: &service
 
 services:
   broker:
+    # Not 2.1: its access rules refuse a name with a slash, and every device has one.
     image: eclipse-mosquitto:2.0
     user: *owner
     restart: unless-stopped
@@ -43,24 +45,30 @@ services:
       - ./authority/broker:/broker:ro
 
   postgres:
-    image: postgres:17
+    # A new cloud sets 18 in .env. A volume opens only in the version that made it, which is 17
+    # where .env names none.
+    image: postgres:${POSTGRES_VERSION:-17}
     restart: unless-stopped
-    environment: { POSTGRES_USER: cxrelay, POSTGRES_PASSWORD: *database-password }
-    volumes: ["postgres:/var/lib/postgresql/data"]
+    environment:
+      POSTGRES_USER: cxrelay
+      POSTGRES_PASSWORD: *database-password
+      PGDATA: /data # the image's default differs between versions
+    volumes: ["postgres:/data"]
     healthcheck:
       test: [CMD, pg_isready, --host=127.0.0.1, --username=cxrelay]
       interval: 5s
       retries: 12
 
   s3:
-    image: chrislusf/seaweedfs:4.18
+    # The latest on conda-forge, and so the latest that the tests run.
+    image: &seaweedfs chrislusf/seaweedfs:4.18
     restart: unless-stopped
     command: [server, -s3, -ip=s3, -ip.bind=0.0.0.0, -volume.max=0, -master.volumeSizeLimitMB=1024]
     environment: { AWS_ACCESS_KEY_ID: cxrelay, AWS_SECRET_ACCESS_KEY: *s3-password }
     volumes: ["s3:/data"]
 
   bucket:
-    image: chrislusf/seaweedfs:4.18
+    image: *seaweedfs
     depends_on: [s3]
     entrypoint: [sh, -c]
     command:

@@ -34,7 +34,7 @@ def clone(tmp_path):
     program("make")
     if not Path(sys.prefix, "bin", "activate").exists():
         pytest.skip("the README's commands need a virtual environment")
-    for name in ("Makefile", "pyproject.toml", "constraints.txt"):
+    for name in ("Makefile", ".python-version", "pyproject.toml", "constraints.txt"):
         shutil.copy2(PROJECT / name, tmp_path)
     files = {
         ".venv/.demo": b"",
