@@ -16,6 +16,10 @@ class RefusedError(CxrelayError):
     """One film or message cannot be assessed. The text becomes its result's `reason`."""
 
 
+class TooNewError(RefusedError):
+    """A later cxrelay wrote the message. It may be sound, so it waits for an upgrade."""
+
+
 class BoardError(CxrelayError):
     """The FPGA board is away or at fault. The film is not, so it waits."""
 

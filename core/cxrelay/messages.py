@@ -1,17 +1,17 @@
 """What crosses the link: features and pieces of pictures up, a reply to each one down.
 
 A binary message is its format (1 byte), its case (16), a body, and a CRC-32 of all that.
-Numbers are big-endian.
+Numbers are big-endian. Every later format opens with the same 17 bytes.
 """
 
 import struct
 import zlib
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from cxrelay.errors import RefusedError
+from cxrelay.errors import RefusedError, TooNewError
 from cxrelay.framing import Box
 from cxrelay.result import Result
 from cxrelay.topics import Kind
@@ -27,6 +27,9 @@ _FEATURES = struct.Struct(">8s4HB")
 _PIECE = struct.Struct(">BB")
 _BOX_STEPS = 0xFFFF
 _UNDER_15, _SUSPECTED_BEFORE = 1, 2  # flags
+KNOWN_FLAGS = _UNDER_15 | _SUSPECTED_BEFORE
+# How the first release's worker refuses what it should hold.
+_REFUSED_AS_TOO_NEW = ("The message has format ", "The message sets a flag ")
 
 
 @dataclass(frozen=True)
@@ -47,11 +50,11 @@ class Features:
     def unpack(cls, payload: bytes) -> Self:
         case, body = _unseal(payload, _FEATURES)
         stem, *edges, flags = _FEATURES.unpack_from(body)
+        if flags & ~KNOWN_FLAGS:
+            raise TooNewError("The message sets a flag that this cxrelay does not know.")
         box = Box(*(edge / _BOX_STEPS for edge in edges))
         if box.left >= box.right or box.top >= box.bottom:
             raise RefusedError("The message's crop rectangle is empty.")
-        if flags & ~(_UNDER_15 | _SUSPECTED_BEFORE):
-            raise RefusedError("The message sets a flag that this cxrelay does not know.")
         return cls(
             case,
             stem,
@@ -99,6 +102,10 @@ class Reply(BaseModel):
     result: Result | None = None  # with "diagnosed"
     heat_map: list[list[int]] | None = None  # with "diagnosed": rows, in percent
     piece: int | None = None  # with "stored"
+    # With a result that is reworded for an older device: the keys that changed, as they were, and
+    # the vocabulary that they need.
+    original: dict[str, Any] | None = None
+    vocabulary: int | None = None
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -113,6 +120,11 @@ class Reply(BaseModel):
         ):
             raise ValueError("a heat map's rows are all one length")
         return self
+
+    @property
+    def is_too_new_for_cloud(self) -> bool:
+        """Whether a worker refused the message only because a later cxrelay wrote it."""
+        return self.status == "refused" and (self.reason or "").startswith(_REFUSED_AS_TOO_NEW)
 
     def pack(self) -> bytes:
         return self.model_dump_json(exclude_none=True).encode()
@@ -131,13 +143,17 @@ def _seal(case: str, body: bytes) -> bytes:
 
 
 def _unseal(payload: bytes, header: struct.Struct) -> tuple[str, bytes]:
+    if payload and payload[0] > FORMAT:  # whose limits and checksum may be others
+        raise TooNewError(
+            f"The message has format {payload[0]}; this cxrelay reads format {FORMAT}."
+        )
     if len(payload) > MAX_MESSAGE_BYTES:
         raise RefusedError(f"The message is over the limit of {MAX_MESSAGE_BYTES} bytes.")
     if len(payload) < _OPENING.size + header.size + _CHECKSUM.size:
         raise RefusedError("The message is cut short.")
     version, case = _OPENING.unpack_from(payload)
     if version != FORMAT:
-        raise RefusedError(f"The message has format {version}; this cxrelay reads format {FORMAT}.")
+        raise RefusedError(f"The message is damaged: there is no format {version}.")
     message, checksum = payload[: -_CHECKSUM.size], payload[-_CHECKSUM.size :]
     if checksum != _CHECKSUM.pack(zlib.crc32(message)):
         raise RefusedError("The message is damaged: its checksum is wrong.")

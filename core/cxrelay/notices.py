@@ -15,10 +15,16 @@ Fault = Literal["unknown_case", "no_picture"]
 class Notice(Payload):
     """All that is to be said of one case. Notices can overtake each other: the highest counts."""
 
+    format: Annotated[int, Field(ge=1)] = 1  # the vocabulary that it needs
     case: CaseKey
     number: Number
     verdict: Verdict | None = None
     wants_picture: bool = False
+
+    def pack(self) -> bytes:
+        """Without the later keys that it does not use, as a device confirms no unknown key."""
+        keys = {"format", "verdict", "wants_picture", *self.model_fields_set}
+        return self.model_dump_json(include=keys).encode()
 
 
 class Receipt(Payload):

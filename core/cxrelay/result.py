@@ -11,7 +11,10 @@ NUMBER_WORDS = {2: "two", 3: "three", 4: "four", 5: "five"}
 
 
 class Review(StrEnum):
-    """Why a film needs a clinician's review, the most pressing first."""
+    """Why a film needs a clinician's review, the most pressing first.
+
+    A new one, like a new key of a result or a notice, needs a row in `cxrelay.vocabulary`.
+    """
 
     TRIAL = "trial_bundle"
     ABNORMAL = "abnormal"
@@ -50,7 +53,8 @@ class Verdict(BaseModel):
 
 
 class Result(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    # A device keeps the keys that a later cloud has added, and writes them into its result files.
+    model_config = ConfigDict(frozen=True, extra="allow")
 
     case: str | None
     status: Literal["ok", "refused"]
@@ -95,7 +99,7 @@ class Result(BaseModel):
 
     def json_for(self, file: str) -> str:
         """The result with its file's name, which only the device knows."""
-        return json.dumps({"file": file, **self.model_dump(mode="json")})
+        return json.dumps({"file": file} | self.model_dump(mode="json", exclude={"file"}))
 
 
 def headline(

@@ -5,13 +5,15 @@ from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
+FIRST_VOCABULARY = 1  # that of a device which names none
+
 
 class Payload(BaseModel):
     """A message in JSON."""
 
     model_config = ConfigDict(frozen=True)
 
-    format: Literal[1] = 1
+    format: Annotated[int, Field(ge=1, le=1)] = 1
 
     def pack(self) -> bytes:
         return self.model_dump_json().encode()
@@ -28,6 +30,7 @@ class Heartbeat(Payload):
     refused_in_24_h: int
     free_mb: int
     faults: list[str]
+    reads: Annotated[int, Field(ge=1)] = FIRST_VOCABULARY  # see `cxrelay.vocabulary`
 
 
 class Farewell(Payload):

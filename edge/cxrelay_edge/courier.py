@@ -7,14 +7,17 @@ from collections.abc import Callable
 from threading import Event
 from typing import NamedTuple
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
+from cxrelay.inbox import Message
 from cxrelay.link import Link
 from cxrelay.messages import Reply
 from cxrelay.notices import Notice, Receipt
 from cxrelay.result import Result, short_code
 from cxrelay.services import POLL_S
 from cxrelay.topics import Address, Kind
+from cxrelay.vocabulary import read_notice, read_reply
+from cxrelay_edge.health import Health
 from cxrelay_edge.outbox import Lane, Outbox
 
 log = logging.getLogger(__name__)
@@ -24,6 +27,15 @@ WINDOW = {Lane.STUDY: 8, Lane.SHARP: 2, Lane.PICTURE: 2, Lane.HELD: 8}
 PICTURE_KINDS = {Lane.SHARP: Kind.SHARP, Lane.PICTURE: Kind.PICTURE}
 PICTURE_LANES = {kind: lane for lane, kind in PICTURE_KINDS.items()}
 FIRST_WAIT_S, LONGEST_WAIT_S = 6.0, 60.0
+UPGRADE_DEVICE = "This device cannot read what the cloud says of a case. Upgrade cxrelay on it."
+UPGRADE_CLOUD = "The cloud cannot read what this device sends. Upgrade cxrelay on the workers."
+
+
+class Subject(BaseModel):
+    """What a reply or a notice is about, in every format."""
+
+    case: str
+    to: str = Kind.NOTICE
 
 
 class Attempt(NamedTuple):
@@ -37,28 +49,48 @@ class Courier:
         outbox: Outbox,
         link: Link,
         address: Address,
+        health: Health,
         on_answer: Callable[[], None],
         take_notice: Callable[[Notice], Receipt | None],
     ) -> None:
         self._outbox = outbox
         self._link = link
         self._address = address
+        self._health = health
         self._on_answer = on_answer
         self._take_notice = take_notice
         self._attempts: dict[int, Attempt] = {}
         self._connection = 0
+        self._misunderstood: dict[tuple[str, str], str] = {}  # what to upgrade, by case and kind
 
     def step(self, _stop: Event) -> None:
         if self._link.ready.is_set():
             self._send_due()
         if message := self._link.receive(POLL_S):
             try:
-                if message.topic == self._address.topic(Kind.NOTICE):
-                    self._confirm(Notice.model_validate_json(message.payload))
-                else:
-                    self._take_reply(Reply.model_validate_json(message.payload))
+                subject = Subject.model_validate_json(message.payload)
             except ValidationError:
                 log.warning("Ignoring a malformed message from the cloud.")
+                return
+            self._misunderstood.pop((subject.case, subject.to), None)
+            if remedy := self._take(message, subject):
+                self._misunderstood[subject.case, subject.to] = remedy
+            self._health.report("the versions", min(self._misunderstood.values(), default=None))
+
+    def _take(self, message: Message, subject: Subject) -> str | None:
+        """Gives what to upgrade, if either end cannot read the other. The sender then repeats."""
+        is_notice = message.topic == self._address.topic(Kind.NOTICE)
+        try:
+            said = read_notice(message.payload) if is_notice else read_reply(message.payload)
+        except ValueError:
+            if subject.to == Kind.FEATURES:  # so that it holds up no other study
+                self._outbox.hold(subject.case)
+            return UPGRADE_DEVICE
+        if isinstance(said, Notice):
+            self._confirm(said)
+            return None
+        self._take_reply(said)
+        return UPGRADE_CLOUD if said.is_too_new_for_cloud else None
 
     def _send_due(self) -> None:
         if self._connection != self._link.connections:  # replies to the old one are lost
@@ -84,11 +116,12 @@ class Courier:
             self._on_answer()
 
     def _take_reply(self, reply: Reply) -> None:
-        if reply.to in PICTURE_LANES:
-            self._outbox.settle_picture(reply.case, PICTURE_LANES[reply.to], reply.piece)
-        elif reply.status == "held":
+        if reply.status == "held" or reply.is_too_new_for_cloud:
             log.warning("Case %s is held. %s", short_code(reply.case), reply.reason)
-            self._outbox.hold(reply.case)
+            if reply.to is Kind.FEATURES:
+                self._outbox.hold(reply.case)
+        elif reply.to in PICTURE_LANES:
+            self._outbox.settle_picture(reply.case, PICTURE_LANES[reply.to], reply.piece)
         else:
             refusal = Result.refusal(f"The cloud refused the study. {reply.reason}", reply.case)
             heat_map = [[percent / 100 for percent in row] for row in reply.heat_map or ()]

@@ -97,7 +97,7 @@ def open_device(settings: Settings) -> Iterator[Device]:
         on_notice = partial(take_notice, database, pictures=settings.pictures)
         steps: dict[str, Service] = {
             "intake": intake.step,
-            "sending": Courier(outbox, link, address, intake.news.set, on_notice).step,
+            "sending": Courier(outbox, link, address, health, intake.news.set, on_notice).step,
             "the heartbeat": Pulse(settings, bundle, outbox, register, health, link).step,
             "tidying": partial(tidy, database, register, spool, settings.keep_days),
         }

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from threading import Event
 
+from cxrelay import vocabulary
 from cxrelay.bundle import Bundle
 from cxrelay.link import Link
 from cxrelay.services import POLL_S
@@ -54,4 +55,5 @@ class Pulse:
             refused_in_24_h=self.register.refusals(DAY_S),
             free_mb=self.health.free_mb,
             faults=self.health.faults,
+            reads=vocabulary.latest(),
         )

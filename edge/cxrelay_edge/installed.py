@@ -88,7 +88,7 @@ def _choose(settings: Settings, choice: Choice) -> None:
 def _choice(settings: Settings) -> Choice | None:
     try:
         return Choice.model_validate_json(_record(settings).read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     except (OSError, ValidationError) as error:
         raise CxrelayError(f"{_record(settings)} cannot be read: {error}") from error

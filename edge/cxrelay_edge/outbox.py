@@ -22,7 +22,7 @@ class Lane(IntEnum):
     STUDY = 0
     SHARP = 1  # a picture that a clinician is waiting for
     PICTURE = 2
-    HELD = 3  # a study that waits for a worker to get its bundle
+    HELD = 3  # a study that waits for a worker to get its bundle, or for either end's upgrade
 
 
 class Pictures(NamedTuple):

@@ -7,14 +7,19 @@ from threading import Event
 
 import pytest
 
+from benchmarks.rig.seed import made_up_heartbeat
+from cxrelay import messages, vocabulary
 from cxrelay.link import Link
 from cxrelay.messages import PicturePiece, Reply
+from cxrelay.result import Review
 from cxrelay.settings import BrokerSettings
 from cxrelay.status import Pong
 from cxrelay.topics import Address, Identity, Kind
-from cxrelay_cloud.store import cases, devices, reviews
+from cxrelay_cloud.store import cases, devices, held, reviews
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.worker import loop, models
+from tests.dashboards import serving
+from tests.messages import with_flag
 from tests.processes import wait_for
 from tests.stores import NORTH, add, everything, now, variant
 
@@ -118,6 +123,8 @@ def test_an_erased_case_does_not_come_back(device, store, features):
         replace(features, stem=b"another!"),
     ):
         assert "erased" in device.ask(again.pack()).reason
+    assert "erased" in device.ask(with_flag(features)).reason
+    assert devices.fleet(store, None)[0].too_new == 0
     assert everything(store) == []
     assert store.blobs.get(case_blob("features", NORTH, features.case)) is None
 
@@ -135,7 +142,7 @@ def test_malformed_messages_are_counted_answered_by_name_and_stop_nothing(device
         whole[:30]: "cut short",
         whole[:-1]: "checksum",
         whole + bytes(1_000_000): "over the limit",
-        b"\x09" + whole[1:]: "format 9",
+        b"\x00" + whole[1:]: "format 0",
         replace(features, coded=features.coded[:-3]).pack(): "coded features",
         replace(features, coded=bytes(63_000)).pack(): "coded features",
     }
@@ -165,6 +172,61 @@ def test_an_unknown_stem_is_held_and_diagnosed_when_its_bundle_comes(
     device.send(b"", Kind.PING)
     assert set(device.hear(Pong).stems) == {bundle.stem_id.hex(), newer.stem_id.hex()}
     assert devices.fleet(store, None)[0].held == 0
+
+
+@pytest.mark.parametrize("settings", ["local", "served"], indirect=True)
+def test_what_a_later_device_sends_is_held_and_the_fleets_page_says_what_to_upgrade(
+    device, store, settings, mosquitto, features
+):
+    later = b"\xff" + numbered(features, 1).pack()[1:]
+    for payload in (with_flag(features), later, later + bytes(100_000)):
+        reply = device.ask(payload)
+        assert (reply.status, reply.case) == ("held", messages.named_case(payload))
+    assert device.ask(later, Kind.PICTURE).status == "held"
+    (listed,) = devices.fleet(store, None)
+    assert (listed.too_new, listed.held, listed.malformed, everything(store)) == (2, 0, 0, [])
+    with serving(settings, store, mosquitto) as site:
+        page = site.browser(site.user()).get("/fleet").text
+    assert "2 held: this device is newer than the cloud. Upgrade cxrelay on the workers." in page
+
+
+def test_an_upgraded_worker_diagnoses_what_an_earlier_one_held(
+    worker, connect, store, features, monkeypatch
+):
+    with connect(NORTH) as device:
+        with monkeypatch.context() as earlier:
+            earlier.setattr(held, "TOO_NEW", "newer than format 0, flags 0")
+            held.hold_too_new(store, Identity(NORTH, features.case), features.pack())
+            held.hold_too_new(store, Identity(NORTH, "e" * 32), bytes(100_000))
+        with at_work(worker):
+            assert device.hear().result.case == features.case
+            wait_for(lambda: not devices.fleet(store, None)[0].too_new)
+
+
+def test_a_device_is_answered_as_the_release_until_it_says_that_it_reads_more(
+    device, store, features, monkeypatch
+):
+    monkeypatch.setattr(vocabulary, "ADDITIONS", [vocabulary.NewReason(2, Review.CHILD)])
+    child = replace(features, under_15=True).pack()
+    assert Review.CHILD not in device.ask(child).result.review_reasons
+    for reads in (2, 1):
+        device.send(made_up_heartbeat().model_copy(update={"reads": reads}).pack(), Kind.STATUS)
+        result = device.ask(child).result
+        assert result.needs_review
+        assert (Review.CHILD in result.review_reasons) == (reads == 2)
+        assert devices.fleet(store, None)[0].is_older == (reads == 1)
+
+
+def test_a_stem_is_still_served_once_an_upgrade_has_shipped_another(
+    worker, connect, store, settings, bundle, features, tmp_path
+):
+    shipped = variant(bundle, tmp_path / "shipped", margin=0.01)
+    upgraded = type(settings).model_construct(_fields_set=set(), bundle=shipped.folder)
+    models.publish_own(store, upgraded)
+    with connect(NORTH) as device, at_work(worker):
+        assert device.ask(features.pack()).result.bundle == bundle.id
+        newer = replace(numbered(features, 1), stem=shipped.stem_id)
+        assert device.ask(newer.pack()).result.bundle == shipped.id
 
 
 def test_a_site_with_a_bundle_of_its_own_is_diagnosed_by_it(

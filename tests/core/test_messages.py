@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from cxrelay.errors import RefusedError
+from cxrelay.errors import RefusedError, TooNewError
 from cxrelay.framing import Box
 from cxrelay.messages import Features, PicturePiece, Reply, named_case
 from cxrelay.result import Result
+from tests.messages import with_flag
 
 CASE = "00112233445566778899aabbccddeeff"
 FEATURES = Features(CASE, b"stem-id!", Box(0, 0.2, 0.8, 1), b"coded", under_15=True)
@@ -60,9 +61,12 @@ def test_any_reply_is_whole_or_a_named_error(changes):
         assert reply.heat_map is None or np.array(reply.heat_map).min(axis=1).size
 
 
-def test_a_later_format_is_refused_by_number_and_still_names_its_case():
-    payload = b"\x02" + FEATURES.pack()[1:]
-    with pytest.raises(RefusedError, match="format 2"):
+@pytest.mark.parametrize(
+    ("payload", "cause"),
+    [(b"\x09" + FEATURES.pack()[1:17], "format 9"), (with_flag(FEATURES), "flag")],
+)
+def test_a_later_message_is_told_from_a_damaged_one_and_still_names_its_case(payload, cause):
+    with pytest.raises(TooNewError, match=cause):
         Features.unpack(payload)
     assert named_case(payload) == CASE
 

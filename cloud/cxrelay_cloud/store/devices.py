@@ -1,7 +1,7 @@
 """The fleet: each device that was enrolled or has been heard from."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
@@ -9,10 +9,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cxrelay.status import Heartbeat, Status
+from cxrelay import vocabulary
+from cxrelay.status import FIRST_VOCABULARY, Heartbeat, Status
 from cxrelay.topics import Address
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.database import upsert
+from cxrelay_cloud.store.held import is_too_new
 from cxrelay_cloud.store.schema import devices, held
 from cxrelay_cloud.store.sites import Sites, within
 
@@ -39,7 +41,13 @@ class Device:
     last_study: datetime | None
     heartbeat: Heartbeat | None  # the last that it sent
     held: int  # studies that wait for their bundle to be published
+    too_new: int  # studies that wait for the workers to be upgraded
     malformed: int
+
+    @property
+    def is_older(self) -> bool:
+        """Than the cloud, which has to reword some of what it says."""
+        return self.heartbeat is not None and self.heartbeat.reads < vocabulary.latest()
 
 
 def update(db: sa.Connection, addresses: Iterable[Address], **values: Any) -> None:
@@ -75,6 +83,18 @@ def revoked(store: Store) -> set[Address]:
         return {Address(*row) for row in db.execute(query)}
 
 
+def vocabularies(db: sa.Connection, addresses: Collection[Address]) -> dict[Address, int]:
+    """What each reads, by its last heartbeat."""
+    names = devices.c["site", "device"]
+    is_wanted = sa.tuple_(*names).in_([(each.site, each.device) for each in addresses])
+    rows = db.execute(sa.select(*names, devices.c.heartbeat).where(is_wanted))
+    return dict.fromkeys(addresses, FIRST_VOCABULARY) | {
+        Address(site, device): Heartbeat.model_validate_json(heartbeat).reads
+        for site, device, heartbeat in rows
+        if heartbeat
+    }
+
+
 def site_names(store: Store, sites: Sites) -> list[str]:
     query = sa.select(devices.c.site).where(within(sites, devices.c.site)).distinct()
     with store.reading() as db:
@@ -84,11 +104,12 @@ def site_names(store: Store, sites: Sites) -> list[str]:
 def fleet(store: Store, sites: Sites) -> list[Device]:
     """Silent ones first, and among equals the longest without a study."""
     names, now = held.c["site", "device"], datetime.now(UTC)
+    counts = (sa.func.count().filter(which) for which in (~is_too_new(), is_too_new()))
     with store.reading() as db:
-        holding = db.execute(sa.select(*names, sa.func.count().label("studies")).group_by(*names))
-        waiting = {(row.site, row.device): row.studies for row in holding}
+        holding = db.execute(sa.select(*names, *counts).group_by(*names))
+        waiting = {(site, device): (stem, newer) for site, device, stem, newer in holding}
         rows = db.execute(devices.select().where(within(sites, devices.c.site))).all()
-    found = [_device(row, waiting.get((row.site, row.device), 0), now) for row in rows]
+    found = [_device(row, *waiting.get((row.site, row.device), (0, 0)), now) for row in rows]
     places = list(Condition)
     never = datetime.min.replace(tzinfo=UTC)
     return sorted(
@@ -102,7 +123,7 @@ def fleet(store: Store, sites: Sites) -> list[Device]:
     )
 
 
-def _device(row: sa.Row[Any], held: int, now: datetime) -> Device:
+def _device(row: sa.Row[Any], held: int, too_new: int, now: datetime) -> Device:
     heartbeat = Heartbeat.model_validate_json(row.heartbeat) if row.heartbeat else None
     if row.is_revoked:
         condition = Condition.REVOKED
@@ -113,9 +134,8 @@ def _device(row: sa.Row[Any], held: int, now: datetime) -> Device:
     elif row.state == "lost" or now - row.last_contact > SILENT_AFTER:
         condition = Condition.SILENT
     else:
-        condition = (
-            Condition.AT_FAULT if held or (heartbeat and heartbeat.faults) else Condition.ONLINE
-        )
+        has_fault = held or too_new or (heartbeat and heartbeat.faults)
+        condition = Condition.AT_FAULT if has_fault else Condition.ONLINE
     return Device(
         row.site,
         row.device,
@@ -124,5 +144,6 @@ def _device(row: sa.Row[Any], held: int, now: datetime) -> Device:
         row.last_study,
         heartbeat,
         held,
+        too_new,
         row.malformed,
     )

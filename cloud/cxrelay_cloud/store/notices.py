@@ -1,6 +1,7 @@
 """What devices have yet to hear. Each heartbeat starts the sending anew, so there is no timer."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -8,7 +9,8 @@ import sqlalchemy as sa
 from cxrelay.notices import Notice, Receipt
 from cxrelay.result import Verdict
 from cxrelay.topics import Address
-from cxrelay_cloud.store import Store, events
+from cxrelay.vocabulary import notice_for
+from cxrelay_cloud.store import Store, devices, events
 from cxrelay_cloud.store.cases import Case
 from cxrelay_cloud.store.database import upsert
 from cxrelay_cloud.store.events import Action
@@ -34,8 +36,8 @@ def post(db: sa.Connection, case: Case) -> None:
 
 def pending(store: Store, case: Case) -> Notice | None:
     with store.reading() as db:
-        row = db.execute(_pending().where(cases.c.id == case.id)).first()
-    return _notice(row) if row else None
+        rows = db.execute(_pending().where(cases.c.id == case.id)).all()
+        return next(iter(_notices(db, case.address, rows)), None)
 
 
 def to_send(store: Store, address: Address, *, anew: bool) -> list[Notice]:
@@ -45,12 +47,13 @@ def to_send(store: Store, address: Address, *, anew: bool) -> list[Notice]:
     query = query.limit(WINDOW) if anew else query.where(~notices.c.is_sent).limit(1)
     with store.reading() as db:
         rows = db.execute(query).all()
+        due = _notices(db, address, rows)
     if rows:
         is_going = notices.c.case_id.in_([row.id for row in rows])
         with store.writing() as db:
             marking = notices.update().where(*mine, sa.true() if anew else is_going)
             db.execute(marking.values(is_sent=is_going))
-    return list(map(_notice, rows))
+    return due
 
 
 def confirm(store: Store, address: Address, receipt: Receipt) -> None:
@@ -71,7 +74,16 @@ def confirm(store: Store, address: Address, receipt: Receipt) -> None:
 
 
 def _pending() -> sa.Select[Any]:
-    return sa.select(*cases.c["id", "key", "notice", "verdict", "wants_picture"]).join(notices)
+    columns = cases.c["id", "key", "notice", "headline", "verdict", "wants_picture"]
+    return sa.select(*columns).join(notices)
+
+
+def _notices(db: sa.Connection, address: Address, rows: Sequence[sa.Row[Any]]) -> list[Notice]:
+    """In words that the device reads."""
+    if not rows:
+        return []
+    reads = devices.vocabularies(db, [address])[address]
+    return [notice_for(reads, _notice(row), row.headline) for row in rows]
 
 
 def _notice(row: sa.Row[Any]) -> Notice:

@@ -112,7 +112,7 @@ notices = sa.Table(
     sa.Index("notices_by_device", "site", "device"),
 )
 
-# Messages that wait for their stem's bundle.
+# Messages that wait for their stem's bundle, or for a worker that can read them.
 held = sa.Table(
     "held",
     metadata,

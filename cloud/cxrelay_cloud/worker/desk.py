@@ -7,12 +7,13 @@ from datetime import UTC, datetime
 
 from pydantic import TypeAdapter, ValidationError
 
-from cxrelay.errors import RefusedError
+from cxrelay.errors import RefusedError, TooNewError
 from cxrelay.inbox import Message
 from cxrelay.messages import Features, PicturePiece, Reply, named_case
 from cxrelay.notices import Receipt
 from cxrelay.status import News, Pong, Status
 from cxrelay.topics import Address, Identity, Kind
+from cxrelay.vocabulary import reply_for
 from cxrelay_cloud.store import Store, devices, held, notices, pictures
 from cxrelay_cloud.worker import metrics, studies
 from cxrelay_cloud.worker.models import Models
@@ -41,10 +42,11 @@ class Desk:
             self._malformed.clear()
 
     def pass_held(self, most: int, take: Callable[[list[Message]], None]) -> bool:
-        """Whether any were waiting for a bundle that has now come."""
+        """Whether any were waiting for a bundle or an upgrade that has now come."""
         if not (waiting := held.readable(self._store, self._models.stems, most)):
             return False
-        take([Message(each.address.topic(Kind.FEATURES), waiting[each]) for each in waiting])
+        kept = [each for each in waiting if waiting[each]]
+        take([Message(each.address.topic(Kind.FEATURES), waiting[each]) for each in kept])
         held.release_readable(self._store, waiting, self._models.stems)
         return True
 
@@ -72,13 +74,25 @@ class Desk:
             except ValidationError:
                 self._note_malformed(address, f"The {kind} is not JSON of the documented form.")
             except RefusedError as error:
-                if kind in ANSWERED and (case := named_case(message.payload)):
-                    self._reply(address, studies.refusal(case, kind, str(error)))
-                else:
-                    self._note_malformed(address, str(error))
+                self._take_unread(address, kind, message.payload, error)
         if batch:
-            for (address, _), reply in studies.answer(self._store, self._models, batch).items():
-                self._reply(address, reply)
+            self._answer(batch)
+
+    def _answer(self, batch: dict[Identity, Features]) -> None:
+        replies = studies.answer(self._store, self._models, batch)
+        with self._store.reading() as db:
+            reads = devices.vocabularies(db, {each.address for each in replies})
+        for (address, _), reply in replies.items():
+            self._reply(address, reply_for(reads[address], reply))
+
+    def _take_unread(self, address: Address, kind: Kind, payload: bytes, why: RefusedError) -> None:
+        if kind not in ANSWERED or not (case := named_case(payload)):
+            self._note_malformed(address, str(why))
+        elif isinstance(why, TooNewError):
+            identity = Identity(address, case)
+            self._reply(address, studies.too_new(self._store, identity, kind, payload, str(why)))
+        else:
+            self._reply(address, studies.refusal(case, kind, str(why)))
 
     def _take_other(self, address: Address, kind: Kind, payload: bytes) -> None:
         if kind is Kind.PING:

@@ -57,6 +57,14 @@ def answer(
     }
 
 
+def too_new(store: Store, identity: Identity, to: Kind, message: bytes, reason: str) -> Reply:
+    if (case := cases.find(store, [identity]).get(identity)) and case.state is State.ERASED:
+        return refusal(identity.key, to, ERASED)
+    if to is Kind.FEATURES:  # a picture waits on its device alone
+        held.hold_too_new(store, identity, message)
+    return Reply(case=identity.key, to=to, status="held", reason=f"{reason} Upgrade the workers.")
+
+
 def ever_suspected(result: Result) -> bool:
     return bool(result.flagged) or Review.SUSPECTED_BEFORE in result.review_reasons
 
