@@ -1,6 +1,7 @@
 """Compiles a stem into the accelerator's program: memory contents and a record for each layer."""
 
 from dataclasses import dataclass
+from itertools import batched
 
 import numpy as np
 from numpy.typing import NDArray
@@ -160,12 +161,10 @@ class _Plan:
 
     def scales(self) -> list[Scale]:
         """Whole beats for each group. A padding channel always gives the zero point."""
-        channels = self.geometry.channels
         slots = self.geometry.beats * self.geometry.requantisers
         scales = []
-        for first in range(0, self.groups * channels, channels):
-            group = self.convolution.scales[first : first + channels]
-            scales += group + [Scale(0, 0, 0, 0)] * (slots - len(group))
+        for group in batched(self.convolution.scales, self.geometry.channels, strict=False):
+            scales += [*group, *[Scale(0, 0, 0, 0)] * (slots - len(group))]
         return scales
 
 

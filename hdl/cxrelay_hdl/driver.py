@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from cxrelay_hdl.compiler import Program
 from cxrelay_hdl.protocol import Counters, Header, Layer, Opcode, Scale, pack, unpack
 
-Pipe = Callable[[bytes, int], bytes]
+type Pipe = Callable[[bytes, int], bytes]
 """Sends commands, and returns the given number of bytes of their answers."""
 
-Command = tuple[Header, bytes]
+type Command = tuple[Header, bytes]
 
 
 class Measured(NamedTuple):

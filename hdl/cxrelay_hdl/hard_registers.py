@@ -7,7 +7,7 @@ to the next flip-flop must share one cycle, and those paths set the clock.
 from collections import defaultdict
 from typing import Any
 
-Cell = dict[str, Any]
+type Cell = dict[str, Any]
 """As in Yosys's JSON netlists. A connection is a list of net numbers, or of "0" and "1"."""
 
 

@@ -19,6 +19,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from cxrelay.errors import CxrelayError
+from cxrelay.files import exists
 from cxrelay_hdl.geometry import Geometry
 
 log = logging.getLogger(__name__)
@@ -50,18 +51,18 @@ def compiled_model(size: Geometry, bit_cycles: int = 0) -> Path:
     """The shared library that simulates what `to_verilog` gives; built now if need be."""
     compiler, identity = find_compiler()
     library = cache_folder() / "cosim" / f"{_fingerprint(size, bit_cycles, identity)}.so"
-    if library.exists():
-        return library
-    log.info(
-        "Compiling the %s's Verilog, to simulate it. "
-        "This takes a minute or two, once; the result is kept in %s",
-        "board" if bit_cycles else "accelerator",
-        library.parent,
-    )
     try:
+        if exists(library):
+            return library
+        log.info(
+            "Compiling the %s's Verilog, to simulate it. "
+            "This takes a minute or two, once; the result is kept in %s",
+            "board" if bit_cycles else "accelerator",
+            library.parent,
+        )
         library.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(library.with_name("lock")):
-            if not library.exists():  # another process may have built it while we waited
+            if not exists(library):  # another process may have built it while we waited
                 _build(size, bit_cycles, compiler, library)
     except OSError as error:
         raise CxrelayError(

@@ -5,7 +5,7 @@ significant bit up, and it travels least significant byte first.
 """
 
 from enum import IntEnum
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, NamedTuple
 
 
 class Bits(NamedTuple):
@@ -91,10 +91,8 @@ class Counters(NamedTuple):
     busy_lane_cycles: Annotated[int, Bits(32)]
 
 
-Record = tuple[int, ...]
+type Record = tuple[int, ...]
 """A named tuple whose every field is annotated with its `Bits`."""
-
-Kind = TypeVar("Kind", bound=Record)
 
 
 def layout(kind: type[Record]) -> dict[str, Bits]:
@@ -117,7 +115,7 @@ def pack(record: Record) -> bytes:
     return number.to_bytes(size_of(type(record)), "little")
 
 
-def unpack(kind: type[Kind], data: bytes) -> Kind:
+def unpack[Kind: Record](kind: type[Kind], data: bytes) -> Kind:
     """A record of unsigned fields, from the first bytes of `data`."""
     number = int.from_bytes(data[: size_of(kind)], "little")
     values = []

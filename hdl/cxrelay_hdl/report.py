@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from itertools import islice
+from itertools import batched, islice
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +29,8 @@ log = logging.getLogger(__name__)
 
 MAX_FILMS = 12
 
-Figures = dict[str, Any]
-Maps = NDArray[np.int8]  # by film, row, column and channel
+type Figures = dict[str, Any]
+type Maps = NDArray[np.int8]  # by film, row, column and channel
 
 
 def measure(bundle: Bundle, files: list[Path]) -> Figures:
@@ -113,8 +113,7 @@ def _shape_and_work(layer: Convolution, inputs: Maps, outputs: Maps) -> Figures:
 def _line_seconds(program: Program, image: NDArray[np.int8]) -> float:
     """A film's requests and replies, one after another, with no wait for USB."""
     commands = driver.as_bytes(driver.running(program, image))
-    piece = frames.MAX_COMMAND_BYTES
-    requests = [commands[at : at + piece] for at in range(0, len(commands), piece)]
+    requests = list(map(bytes, batched(commands, frames.MAX_COMMAND_BYTES, strict=False)))
     requests += [b""] * (program.answer_bytes // frames.ANSWER_BYTES)
     receipt = len(frames.frame(bytes(size_of(frames.Receipt))))
     sent = sum(len(frames.frame(b"\1" + request)) + receipt for request in requests)

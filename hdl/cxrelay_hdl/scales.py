@@ -3,7 +3,7 @@
 import math
 from fractions import Fraction
 
-Parts = tuple[int, int, int]
+type Parts = tuple[int, int, int]
 """A multiplier over 2**31, a left shift and a right shift."""
 
 

@@ -13,7 +13,7 @@ from cxrelay.errors import CxrelayError
 from cxrelay_hdl.protocol import Scale
 from cxrelay_hdl.scales import fixed_point, matching_double
 
-Shape = tuple[int, int, int]
+type Shape = tuple[int, int, int]
 """Height, width and channels."""
 
 ACTIVATION_LIMITS = {

@@ -15,7 +15,7 @@ from cxrelay_hdl.stem import Convolution
 
 OPERATIONS = 100_000
 
-Sum = list[tuple[int, int]]
+type Sum = list[tuple[int, int]]
 """The activations and weights of one output."""
 
 
@@ -27,8 +27,8 @@ def sample_sums(layers: list[Convolution], maps: list[NDArray[np.int8]]) -> list
         kernels = layer.weights.reshape(len(layer.weights), -1)
         for windows in map(CpuLayer(layer).windows, films):
             for _ in range(rng.poisson(share * len(windows) * len(kernels))):
-                window = rng.choice(windows).astype(int)
-                kernel = rng.choice(kernels)
+                window = windows[rng.integers(len(windows))].astype(int)
+                kernel = kernels[rng.integers(len(kernels))]
                 sums.append(list(zip(window.tolist(), kernel.tolist(), strict=True)))
     return sums
 

@@ -10,6 +10,7 @@ from myhdl import ToVerilogWarning, toVerilog
 from cxrelay_hdl.geometry import Geometry
 from cxrelay_hdl.rtl.board.top import board, board_ports
 from cxrelay_hdl.rtl.core import core, core_ports
+from cxrelay_hdl.rtl.introspection import restart_block_numbers
 
 HEADER = """\
 // The cxrelay accelerator, converted from MyHDL.
@@ -22,11 +23,8 @@ RESET_BRANCH = re.compile(r"(?<=reset == 1\) begin\n)(?: +\w+ <= .*;\n)+")
 
 
 def to_verilog(size: Geometry, bit_cycles: int | None = None) -> str:
-    """One module: `cxrelay_core` or, given the length of a bit on its line, `cxrelay_board`.
-
-    MyHDL numbers blocks as it makes them, so the text is reproducible only from a process that has
-    made none before.
-    """
+    """One module: `cxrelay_core` or, given the length of a bit on its line, `cxrelay_board`."""
+    restart_block_numbers()
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         # Not every loop has a use for all of its outputs.
         warnings.filterwarnings("ignore", "Signal is driven but not read", ToVerilogWarning)

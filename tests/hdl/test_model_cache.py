@@ -103,6 +103,16 @@ def test_without_a_compiler_it_says_what_to_install(tmp_path, monkeypatch):
         compiled_model(TINY)
 
 
+def test_an_unreadable_cache_folder_is_not_taken_for_an_empty_one(home, caplog):
+    (home / "my cache").symlink_to("my cache")  # a loop, since permissions do not stop root
+    with (
+        caplog.at_level("INFO"),
+        pytest.raises(CxrelayError, match=r"symbolic links.*CXRELAY_CACHE"),
+    ):
+        compiled_model(TINY)
+    assert "Compiling" not in caplog.text
+
+
 def test_an_unusable_cache_folder_names_the_setting(home):
     (home / "my cache").write_text("a file")
     with pytest.raises(CxrelayError, match="CXRELAY_CACHE"):

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 
+from cxrelay_hdl.verilog import to_verilog
 from tests.hdl.bench import SMALL
 
 
@@ -15,3 +16,7 @@ def test_the_same_design_gives_the_same_text_in_every_process():
     )
     assert b"endmodule" in first
     assert first == second
+
+
+def test_the_text_does_not_depend_on_what_the_process_made_before():
+    assert to_verilog(SMALL, bit_cycles=4) == to_verilog(SMALL, bit_cycles=4)

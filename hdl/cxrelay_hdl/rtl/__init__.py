@@ -6,3 +6,7 @@ Port tables leave both out. A "pulse" is high for one cycle, and "+n" means n cy
 MyHDL converts a compound signed expression at the wrong width without a warning. So no statement
 here shifts a sum or a product: each such step gets a signal of its own, at its full width.
 """
+
+from cxrelay_hdl.rtl import introspection
+
+introspection.install()

@@ -2,17 +2,17 @@
 
 from itertools import pairwise
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any
 
 from myhdl import ConcatSignal, Signal, always_comb, always_seq, block, intbv, modbv
 
 from cxrelay_hdl.protocol import Record, layout
 
-Wire: TypeAlias = Any
+type Wire = Any
 """A MyHDL signal."""
-Bundle: TypeAlias = SimpleNamespace
+type Bundle = SimpleNamespace
 """Named wires that travel together."""
-Logic: TypeAlias = Any
+type Logic = Any
 """What a MyHDL block returns."""
 
 
