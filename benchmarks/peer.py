@@ -23,7 +23,7 @@ from benchmarks.rig.commands import installed_with, run_cxrelay
 from benchmarks.rig.figures import data_option, json_option, peak_megabytes, seconds, show
 from benchmarks.rig.films import films, large_dicom, write_films
 from cxrelay.bundle import DEFAULT_BUNDLE
-from cxrelay_hdl.model_cache import cache_folder
+from cxrelay_hdl.flow.simulator_cache import cache_folder
 
 RIVAL = (
     *("torchxrayvision==1.5.7", "torch==2.14.1", "torchvision==0.29.1"),

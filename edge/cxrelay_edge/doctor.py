@@ -28,7 +28,7 @@ from cxrelay_edge.encoder import open_encoder
 from cxrelay_edge.health import Health
 from cxrelay_edge.pacs import STORED_AS, associate
 from cxrelay_edge.picture import PictureMaker
-from cxrelay_hdl.compiler import compile_stem
+from cxrelay_hdl.compiler.program import compile_stem
 from cxrelay_hdl.geometry import Geometry
 
 PATIENCE_S, PING_AGAIN_S = 10, 2.5

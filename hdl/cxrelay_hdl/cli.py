@@ -24,7 +24,7 @@ def hdl() -> None:
 @click.option("--out", type=FILE, default="cxrelay_core.v", help="The file to write.")
 def verilog(out: Path) -> None:
     """Convert the core to one Verilog module, with AXI4-Stream ports."""
-    from cxrelay_hdl.verilog import to_verilog
+    from cxrelay_hdl.flow.verilog import to_verilog
 
     _write(out, to_verilog(Geometry()))
 
@@ -39,8 +39,8 @@ def report(paths: tuple[Path, ...], as_json: bool, plot: Path | None, bundle: Pa
     from cxrelay.bundle import Bundle
     from cxrelay.folders import files_in
     from cxrelay.samples import sample_film
-    from cxrelay_hdl.report import measure
-    from cxrelay_hdl.report_views import as_svg, as_text
+    from cxrelay_hdl.report.figures import measure
+    from cxrelay_hdl.report.views import as_svg, as_text
 
     figures = measure(Bundle(bundle), files_in(paths or [sample_film()]))
     click.echo(json.dumps(figures) if as_json else as_text(figures))
@@ -58,7 +58,7 @@ def report(paths: tuple[Path, ...], as_json: bool, plot: Path | None, bundle: Pa
 @click.option("--seed", type=click.IntRange(1), default=1, help="Another gives another placement.")
 def build(out: Path, seed: int) -> None:
     """Make the bitstream for a ULX3S with an ECP5-85F."""
-    from cxrelay_hdl import bitstream
+    from cxrelay_hdl.flow import bitstream
 
     routing = bitstream.build(out, seed)
     click.echo(f"Meets its {routing.clock_mhz} MHz clock, and would run at {routing.fmax_mhz}.")
@@ -71,12 +71,12 @@ def build(out: Path, seed: int) -> None:
 def simulate() -> None:
     """Stand in for a board: run its Verilog behind a pseudo-terminal, for `--backend fpga`."""
     from cxrelay.services import run_services
-    from cxrelay_hdl.simulated_board import SimulatedBoard, terminal
+    from cxrelay_hdl.flow.simulated_board import SimulatedBoard, pseudo_terminal
 
     def wait(stop: Event) -> None:
         stop.wait()
 
-    with closing(SimulatedBoard(Geometry())) as board, terminal(board) as port:
+    with closing(SimulatedBoard(Geometry())) as board, pseudo_terminal(board) as port:
         click.echo(f"The simulated board is on {port}. Ctrl-C stops.")
         click.echo(f"Try: cxrelay diagnose --backend fpga --serial-port {port} FILM")
         run_services(wait)

@@ -1,14 +1,14 @@
-"""The stem on the processor, in NumPy.
+"""The `cpu` backend: runs a stem in NumPy, and gives the same bytes as the accelerator.
 
-LiteRT's fast kernels round differently from the accelerator, and its reference kernels, which
-agree with it, are plain loops. This gives the reference's bytes from one matrix product a layer.
+LiteRT's fast kernels round differently from the accelerator. Its reference kernels agree with the
+accelerator, but are slow. So this computes the reference result with one matrix product a layer.
 """
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from cxrelay_hdl.stem import Convolution, read_stem
+from cxrelay_hdl.compiler.stem import Convolution, read_stem
 
 FLOAT32_EXACT = 2**24  # every whole number below this is a float32
 
@@ -46,7 +46,7 @@ class CpuLayer:
 
     def __call__(self, image: NDArray[np.int8]) -> NDArray[np.int8]:
         convolution = self._convolution
-        (lowest, highest), zero = convolution.limits, convolution.output_zero
+        (lowest, highest), zero = convolution.limits, convolution.output_zero_point
         sums = self.windows(image) @ self._weights
         scaled = sums.reshape(convolution.output_shape[0], -1).astype(np.int64)
         scaled *= self._multiplier
@@ -69,6 +69,6 @@ class CpuLayer:
         kernel = convolution.weights.shape[1:]
         padded = np.zeros((height + kernel[0], width + kernel[1], depth), self._weights.dtype)
         inside = padded[above : above + height, left : left + width]
-        np.subtract(image, convolution.input_zero, out=inside, dtype=padded.dtype)
+        np.subtract(image, convolution.input_zero_point, out=inside, dtype=padded.dtype)
         windows = sliding_window_view(padded, kernel)[::down, ::across][:rows, :columns]
         return windows.reshape(rows * columns, -1)

@@ -1,4 +1,4 @@
-"""Runs a stem on a board."""
+"""The `fpga` backend: runs a stem on a board, over its serial port."""
 
 import threading
 from contextlib import suppress
@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cxrelay.errors import BoardError
-from cxrelay_hdl.compiler import compile_layers
-from cxrelay_hdl.driver import Driver
+from cxrelay_hdl.compiler.program import compile_layers
+from cxrelay_hdl.compiler.stem import read_stem
 from cxrelay_hdl.geometry import Geometry
-from cxrelay_hdl.self_test import self_test
-from cxrelay_hdl.serial_link import SerialLink
-from cxrelay_hdl.stem import read_stem
+from cxrelay_hdl.link.driver import Driver
+from cxrelay_hdl.link.self_test import self_test
+from cxrelay_hdl.link.serial_link import SerialLink
 
 
 class Board:

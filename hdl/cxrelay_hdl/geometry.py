@@ -13,14 +13,14 @@ def index_bits(count: int) -> int:
 
 @dataclass(frozen=True)
 class Geometry:
-    """The defaults fill an ECP5-85F."""
+    """The sizes of the array and its memories. The defaults fill an ECP5-85F."""
 
     lanes: int = 8
-    """Activations multiplied at once."""
+    """Rows of multipliers. Each multiplies one activation in a cycle."""
     channels: int = 16
     """Multipliers in a lane: one group of output channels. Also the bytes in a memory word."""
     requantisers: int = 6
-    """Outputs finished in a cycle. A 5x5 first layer needs lanes * channels / 25."""
+    """Sums turned into bytes in a cycle. A 5x5 first layer needs lanes * channels / 25."""
     feature_bytes: int = 1 << 18
     """Feature memory, which a layer's input and output share."""
     weight_rows: int = 1024

@@ -42,7 +42,7 @@ class Header(NamedTuple):
 
 
 class Scale(NamedTuple):
-    """Turns one output channel's sum into a byte; see `rtl.requantiser`."""
+    """Turns one output channel's sum into a byte; see `rtl.datapath.requantiser`."""
 
     bias: Annotated[int, Bits(32, signed=True)]
     multiplier: Annotated[int, Bits(31)]
@@ -54,13 +54,13 @@ class Layer(NamedTuple):
     """One convolution, as loop limits and strides. A `last_` field is a count less one."""
 
     skip_zeros: Flag
-    side_by_side: Flag  # each lane has a window of its own, instead of a share of one window
-    round_once: Flag  # as LiteRT's dense layers do; see `rtl.requantiser`
+    window_parallel: Flag  # each lane has its own window, instead of a share of one window
+    round_once: Flag  # as LiteRT's dense layers do; see `rtl.datapath.requantiser`
     groups: Annotated[int, Bits(5)]
     last_group: Annotated[int, Bits(4)]
     last_fetch: Count  # in one row of a window
     last_kernel_row: Count
-    last_column: Count  # of windows, or of runs of side-by-side windows
+    last_column: Count  # of windows, or of runs of parallel windows
     last_row: Count
 
     source: Address  # the byte where the input's row -pad_rows would start
@@ -72,14 +72,14 @@ class Layer(NamedTuple):
     column_bytes: Size  # from one column to the next
     stride_rows: Count
     stride_bytes: Address  # stride_rows * source_pitch
-    source_zero: Int8
+    source_zero_point: Int8
 
     weight_row: Size
     scale_row: Size
 
     target: Address  # the output's first word
     target_pitch: Size  # words in an output row
-    target_zero: Int8
+    target_zero_point: Int8
     lowest: Int8
     highest: Int8
 
@@ -87,7 +87,7 @@ class Layer(NamedTuple):
 class Counters(NamedTuple):
     """The answer to `RUN_LAYER`, in the low bytes of one word."""
 
-    cycles: Annotated[int, Bits(32)]  # from the last feature written before, to its own last
+    cycles: Annotated[int, Bits(32)]  # from the previous write of features to this layer's last
     busy_lane_cycles: Annotated[int, Bits(32)]
 
 

@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
-from cxrelay_hdl import bitstream
-from cxrelay_hdl.bitstream import BIT_CYCLES, BOARDS, RECORD, Routing, last_routing
-from cxrelay_hdl.verilog import to_verilog
-from tests.hdl.bench import SMALL
+from cxrelay_hdl.flow import bitstream
+from cxrelay_hdl.flow.bitstream import BIT_CYCLES, BOARDS, RECORD, Routing, last_routing
+from cxrelay_hdl.flow.verilog import to_verilog
+from tests.hdl.testbench import SMALL
 from tests.processes import cxrelay, program
 
 

@@ -7,10 +7,9 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from cxrelay.errors import CxrelayError
+from cxrelay_hdl.compiler.stem import read_stem
 from cxrelay_hdl.cosim import AcceleratorHangError, SimulatedCore, open_cosim
 from cxrelay_hdl.geometry import Geometry
-from cxrelay_hdl.stem import read_stem
-from tests.hdl.bench import SMALL
 from tests.hdl.stems import (
     ACTIVATIONS,
     FILM,
@@ -24,6 +23,7 @@ from tests.hdl.stems import (
     reference,
     serialise,
 )
+from tests.hdl.testbench import SMALL
 
 FULL = Geometry()
 LINEAR = {"activation": ACTIVATIONS.NONE, "zero_point": 0}
@@ -80,7 +80,7 @@ def test_a_dense_layer_rounds_once_and_its_ties_away_from_zero(gain, exact_scale
     [
         pytest.param((1, 1, 1), Spec(1, (1, 1), **LINEAR), id="one pixel"),
         pytest.param((2, 3, 4), Spec(3, (7, 9), **LINEAR), id="kernel wider than the map"),
-        pytest.param((9, 37, 1), Spec(40, (7, 7), (2, 2)), id="ragged side-by-side windows"),
+        pytest.param((9, 37, 1), Spec(40, (7, 7), (2, 2)), id="ragged parallel windows"),
         pytest.param((9, 9, 16), Spec(16, (1, 1), (4, 5)), id="stride beyond the kernel"),
         pytest.param((4, 4, 20), Spec(256, (3, 3)), id="most channels"),
         pytest.param((7, 7, 64), Spec(10, (7, 7), padding=schema.Padding.VALID), id="one window"),
@@ -152,7 +152,7 @@ def test_a_wrong_image_or_a_closed_accelerator_is_an_error():
 
 
 def test_an_answer_that_never_comes_is_a_named_error():
-    with closing(SimulatedCore(SMALL, patience=500)) as core:
+    with closing(SimulatedCore(SMALL, timeout_cycles=500)) as core:
         with pytest.raises(AcceleratorHangError, match="500 cycles"):
             core.exchange(b"", 1)
         with pytest.raises(CxrelayError, match="closed"):

@@ -8,14 +8,14 @@ import pytest
 
 from cxrelay.errors import BoardError
 from cxrelay.samples import sample_film
-from cxrelay_hdl import serial_link
 from cxrelay_hdl.cpu import CpuStem
+from cxrelay_hdl.flow.simulated_board import pseudo_terminal
 from cxrelay_hdl.fpga import Board
-from cxrelay_hdl.frames import END, REQUEST_BYTES, Receipt, frame, unframe
+from cxrelay_hdl.link import serial_link
+from cxrelay_hdl.link.frames import END, REQUEST_BYTES, Receipt, frame, unframe
 from cxrelay_hdl.protocol import pack, unpack
-from cxrelay_hdl.simulated_board import terminal
 from tests.films import another_chest, saved
-from tests.hdl.boards import Cable
+from tests.hdl.cable import Cable
 from tests.hdl.stems import ACTIVATIONS, Spec, build_stem, random_image
 from tests.processes import cxrelay, json_lines, results_in, wait_for
 
@@ -119,7 +119,7 @@ def test_a_port_is_not_shared(cable, board):
     [(lambda _: b"", "timed out"), (lambda _: frame(b"\1" * 30)[:-3] + b"\xc0", "bad checksums")],
 )
 def test_a_line_that_carries_no_good_reply_fails_by_name(impatient, respond, message):
-    with terminal(respond) as port, pytest.raises(BoardError, match=message):
+    with pseudo_terminal(respond) as port, pytest.raises(BoardError, match=message):
         Board(STEM, port)
 
 
@@ -130,7 +130,7 @@ def test_a_line_that_carries_no_good_reply_fails_by_name(impatient, respond, mes
 def test_another_version_or_a_wrong_signature_is_refused(cable, change, message):
     receipt = unpack(Receipt, unframe(cable.board(frame(b"\0"))[1:-1]))
     reply = frame(pack(receipt._replace(**change)))
-    with terminal(lambda _: reply) as port, pytest.raises(BoardError, match=message):
+    with pseudo_terminal(lambda _: reply) as port, pytest.raises(BoardError, match=message):
         Board(STEM, port)
 
 

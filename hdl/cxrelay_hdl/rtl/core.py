@@ -6,12 +6,21 @@ from myhdl import ResetSignal, always, always_comb, block, instances
 
 from cxrelay_hdl.geometry import Geometry, index_bits
 from cxrelay_hdl.protocol import Counters, Layer, Opcode, size_of
-from cxrelay_hdl.rtl.array import array
-from cxrelay_hdl.rtl.commands import commands, host_wires, port_wires, write_port
-from cxrelay_hdl.rtl.counters import counters
+from cxrelay_hdl.rtl.command_decoder import command_decoder, host_wires, write_port
+from cxrelay_hdl.rtl.datapath.address_generator import fetch_wires
+from cxrelay_hdl.rtl.datapath.array import array
 from cxrelay_hdl.rtl.feature_memory import feature_memory
-from cxrelay_hdl.rtl.scanner import fetch_wires
-from cxrelay_hdl.rtl.wiring import Logic, Wire, bit, fields_of, joined, like, unsigned
+from cxrelay_hdl.rtl.performance_counters import performance_counters
+from cxrelay_hdl.rtl.primitives.ram import write_port_wires
+from cxrelay_hdl.rtl.primitives.wiring import (
+    Logic,
+    Wire,
+    bit,
+    concatenated,
+    like,
+    record_wires,
+    unsigned,
+)
 
 
 def core_ports() -> dict[str, Wire]:
@@ -36,8 +45,8 @@ def core(
     m_axis_tready: Wire,
     size: Geometry,
 ) -> Logic:
-    """A byte moves at a clock edge where `tvalid` and `tready` are both high. Either side may
-    stall at any time. Every output comes straight from a register.
+    """The accelerator's top level. A byte moves at a clock edge where `tvalid` and `tready` are
+    both high. Either side may stall at any time. Every output comes straight from a register.
 
     | port     | dir | meaning                                                |
     |----------|-----|--------------------------------------------------------|
@@ -47,16 +56,16 @@ def core(
     """
     request = SimpleNamespace(data=s_axis_tdata, valid=s_axis_tvalid, ready=s_axis_tready)
     reply = SimpleNamespace(data=m_axis_tdata, valid=m_axis_tvalid, ready=m_axis_tready)
-    host, layer, fetch = host_wires(size), fields_of(Layer), fetch_wires(size)
+    host, layer, fetch = host_wires(size), record_wires(Layer), fetch_wires(size)
     start, running, done, report = bit(), bit(), bit(), unsigned(8 * size_of(Counters))
     fetched = like(host.word)
-    control = commands(
+    control = command_decoder(
         clk, reset, request, reply, host, fetched, layer, start, running, done, report
     )
 
-    weight_ports = [port_wires(size.weight_rows, host.word) for _ in range(size.lanes)]
-    scale_ports = [port_wires(size.scale_rows, host.scale) for _ in range(size.requantisers)]
-    upload, output, store = (port_wires(size.feature_words, host.word) for _ in range(3))
+    weight_ports = [write_port_wires(size.weight_rows, host.word) for _ in range(size.lanes)]
+    scale_ports = [write_port_wires(size.scale_rows, host.scale) for _ in range(size.requantisers)]
+    upload, output, store = (write_port_wires(size.feature_words, host.word) for _ in range(3))
     loaders = [
         write_port(clk, host, data, port, int(opcode), unit)
         for opcode, data, ports in [
@@ -81,7 +90,7 @@ def core(
 
     busy = [bit() for _ in range(size.lanes)]
     features = feature_memory(clk, store.write, store.row, store.data, read_byte, fetched)
-    engine = array(
+    datapath = array(
         clk,
         reset,
         start,
@@ -95,5 +104,5 @@ def core(
         busy,
         size,
     )
-    meter = counters(clk, upload.write, done, joined(busy), report)
+    statistics = performance_counters(clk, upload.write, done, concatenated(busy), report)
     return instances()

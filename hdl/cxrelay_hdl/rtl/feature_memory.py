@@ -1,10 +1,19 @@
-"""The feature maps: written a word at a time, and read from any byte."""
+"""The memory for feature maps. It is written a word at a time, and read from any byte address."""
 
 from myhdl import always, always_comb, block, instances
 
 from cxrelay_hdl.geometry import index_bits
-from cxrelay_hdl.rtl.ram import RAM_LATENCY, ram
-from cxrelay_hdl.rtl.wiring import Logic, Wire, bit, cut, joined, like, register, unsigned
+from cxrelay_hdl.rtl.primitives.ram import RAM_LATENCY, ram
+from cxrelay_hdl.rtl.primitives.wiring import (
+    Logic,
+    Wire,
+    bit,
+    bit_slice,
+    concatenated,
+    like,
+    register,
+    unsigned,
+)
 
 READ_LATENCY = 1 + RAM_LATENCY + 1
 
@@ -23,12 +32,12 @@ def feature_memory(
     | read_data              | out | a word's worth of bytes from there on, +READ_LATENCY;    |
     |                        |     | byte `a` is at position `a % banks`, so not yet in order |
     """
-    found = [unsigned(8) for _ in range(len(read_data) // 8)]
+    bank_data = [unsigned(8) for _ in range(len(read_data) // 8)]
     banks = [
         bank(clk, write, write_word, write_data, read_byte, byte, index)
-        for index, byte in enumerate(found)
+        for index, byte in enumerate(bank_data)
     ]
-    return banks, register(clk, None, joined(found), read_data)
+    return banks, register(clk, None, concatenated(bank_data), read_data)
 
 
 @block
@@ -38,26 +47,26 @@ def bank(
     write_word: Wire,
     write_data: Wire,
     read_byte: Wire,
-    found: Wire,
+    bank_data: Wire,
     index: int,
 ) -> Logic:
     """Holds byte `index` of every word, and reads the first such byte from `read_byte` on."""
     low, high = index_bits(len(write_data) // 8), len(read_byte)
     to_end_of_word = (1 << low) - 1 - index
     store, store_row, read_row = bit(), like(write_word), like(write_word)
-    mine, store_byte, reach = unsigned(8), unsigned(8), like(read_byte)
-    pick = cut(write_data, 8 * index, mine)
-    rows = ram(clk, store, store_row, store_byte, read_row, found)
+    own_byte, store_byte, last_byte = unsigned(8), unsigned(8), like(read_byte)
+    pick = bit_slice(write_data, 8 * index, own_byte)
+    rows = ram(clk, store, store_row, store_byte, read_row, bank_data)
 
     @always_comb
     def round_up() -> None:
-        reach.next = read_byte + to_end_of_word
+        last_byte.next = read_byte + to_end_of_word
 
     @always(clk.posedge)
     def address() -> None:
         store.next = write
         store_row.next = write_word
-        store_byte.next = mine
-        read_row.next = reach[high:low]
+        store_byte.next = own_byte
+        read_row.next = last_byte[high:low]
 
     return instances()

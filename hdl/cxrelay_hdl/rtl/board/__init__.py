@@ -1,1 +1,1 @@
-"""The core on a board: a serial line in, a serial line out, and a self-test. Start at `top`."""
+"""What surrounds the core on a board: the serial link and the self-test. Start at `top`."""

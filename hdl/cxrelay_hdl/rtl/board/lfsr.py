@@ -1,8 +1,8 @@
-"""One linear-feedback shift register for three jobs: weights, signatures and checksums."""
+"""A linear-feedback shift register (LFSR), for test data, the test's signature and CRCs."""
 
 from myhdl import always, block, modbv
 
-from cxrelay_hdl.rtl.wiring import Logic, Wire
+from cxrelay_hdl.rtl.primitives.wiring import Logic, Wire
 
 TAPS = 0xEDB88320
 """CRC-32's polynomial. It is primitive, so the register repeats only after 2**32 - 1 shifts."""
@@ -12,14 +12,15 @@ ALL_ONES = 0xFFFFFFFF
 
 @block
 def lfsr(clk: Wire, restart: Wire, step: Wire, byte: Wire | int, state: Wire) -> Logic:
-    """Fed zeros, its low byte is pseudo-random. Fed a message, it is the inverse of its CRC-32.
+    """With zeros as input, the low byte of `state` is pseudo-random. With a message as input,
+    `state` is the inverse of the message's CRC-32.
 
-    | port    | dir | meaning                                 |
-    |---------|-----|-----------------------------------------|
-    | restart | in  | go back to all ones; outranks step      |
-    | step    | in  | shift eight times                       |
-    | byte    | in  | mixed in on the way; a wire or constant |
-    | state   | out | a register of 32 bits                   |
+    | port    | dir | meaning                                       |
+    |---------|-----|-----------------------------------------------|
+    | restart | in  | go back to all ones; has priority over `step` |
+    | step    | in  | shift eight times                             |
+    | byte    | in  | mixed in on the way; a wire or constant       |
+    | state   | out | a register of 32 bits                         |
     """
 
     @always(clk.posedge)

@@ -5,24 +5,24 @@ from types import SimpleNamespace
 from myhdl import always_seq, block, concat, instances
 
 from cxrelay_hdl.geometry import index_bits
-from cxrelay_hdl.rtl.wiring import Bundle, Logic, Wire, bit, delay, unsigned
+from cxrelay_hdl.rtl.primitives.wiring import Interface, Logic, Wire, bit, delay, unsigned
 
 SYMBOL_BITS = 10
 
 
-def byte_wires() -> Bundle:
+def byte_wires() -> Interface:
     """A byte in `data`, for as long as the pulse `valid` lasts."""
     return SimpleNamespace(valid=bit(), data=unsigned(8))
 
 
 @block
-def receiver(clk: Wire, reset: Wire, rx: Wire, byte: Bundle, bit_cycles: int) -> Logic:
+def receiver(clk: Wire, reset: Wire, rx: Wire, byte: Interface, bit_cycles: int) -> Logic:
     """Samples each bit in its middle. A glitch, or a byte with no stop bit, gives nothing.
 
-    | port | dir | meaning                                                     |
-    |------|-----|-------------------------------------------------------------|
-    | rx   | in  | the line; it may change at any time                         |
-    | byte | out | see `byte_wires`; `data` is there a bit before `valid`      |
+    | port | dir | meaning                                                |
+    |------|-----|--------------------------------------------------------|
+    | rx   | in  | the line; it may change at any time                    |
+    | byte | out | see `byte_wires`; `data` is there a bit before `valid` |
     """
     level, wait, bits_left = bit(), unsigned(index_bits(bit_cycles)), unsigned(4)
     half_bit, whole_bit = bit_cycles // 2 - 1, bit_cycles - 1
@@ -52,7 +52,7 @@ def receiver(clk: Wire, reset: Wire, rx: Wire, byte: Bundle, bit_cycles: int) ->
 
 @block
 def transmitter(
-    clk: Wire, reset: Wire, byte: Bundle, idle: Wire, tx: Wire, bit_cycles: int
+    clk: Wire, reset: Wire, byte: Interface, idle: Wire, tx: Wire, bit_cycles: int
 ) -> Logic:
     """
     | port | dir | meaning                                       |

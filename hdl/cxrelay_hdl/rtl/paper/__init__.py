@@ -1,2 +1,5 @@
-"""Two ideas from "An efficient hardware architecture based on an ensemble of deep learning models
-for COVID-19 prediction", as small designs of their own: its PE, and its schedules for a tile."""
+"""A paper's processing element (PE) and tile schedules, as small designs apart from the core.
+
+The paper is "An efficient hardware architecture based on an ensemble of deep learning models for
+COVID-19 prediction".
+"""

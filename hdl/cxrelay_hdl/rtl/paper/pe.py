@@ -1,17 +1,17 @@
-"""A data-aware processing element: on a zero operand, it holds still."""
+"""A data-aware processing element: if an operand is zero, none of its registers change."""
 
 from types import SimpleNamespace
 
 from myhdl import always, always_comb, block, instances
 
-from cxrelay_hdl.rtl.wiring import Bundle, Logic, Wire, signed
+from cxrelay_hdl.rtl.primitives.wiring import Interface, Logic, Wire, signed
 
 PE_LATENCY = 1
 REGISTERS = ("pixel", "weight", "partial")
 
 
-def pe_wires() -> Bundle:
-    """All that is inside one.
+def pe_wires() -> Interface:
+    """Every wire inside one PE.
 
     | wire           | meaning                                    |
     |----------------|--------------------------------------------|
@@ -25,7 +25,7 @@ def pe_wires() -> Bundle:
 
 @block
 def pe(
-    clk: Wire, pixel: Wire, weight: Wire, first: Wire, own: Bundle, data_aware: bool = True
+    clk: Wire, pixel: Wire, weight: Wire, first: Wire, own: Interface, data_aware: bool = True
 ) -> Logic:
     """
     | port          | dir | meaning                                             |

@@ -6,7 +6,16 @@ from itertools import product
 from myhdl import always_comb, always_seq, block, instances
 
 from cxrelay_hdl.rtl.paper.pe import PE_LATENCY, pe
-from cxrelay_hdl.rtl.wiring import Bundle, Logic, Wire, bit, delay, like, signed, unsigned
+from cxrelay_hdl.rtl.primitives.wiring import (
+    Interface,
+    Logic,
+    Wire,
+    bit,
+    delay,
+    like,
+    signed,
+    unsigned,
+)
 
 TILE, FILTER = 5, 3
 NO_TAP = FILTER**2  # beyond the filter, where the weight is zero
@@ -32,7 +41,7 @@ def tile(
     start: Wire,
     pixels: Wire,
     weights: Wire,
-    elements: list[Bundle],
+    elements: list[Interface],
     done: Wire,
     cycles: int,
 ) -> Logic:
@@ -53,7 +62,7 @@ def tile(
         last.next = running and cycle == cycles - 1
 
     @always_seq(clk.posedge, reset)
-    def pace() -> None:
+    def control() -> None:
         running.next = start or (running and not last)
         cycle.next = cycle + 1 if running and not last else 0
 
@@ -61,8 +70,8 @@ def tile(
     for (row, column), own in zip(product(range(FILTER), repeat=2), elements, strict=True):
         shown, pixel, weight = SCHEDULES[cycles](row, column), like(own.pixel), signed(8)
         parts += [
-            pick(running, cycle, pixels, tuple(y * TILE + x for y, x in shown), pixel),
-            pick(
+            byte_select(running, cycle, pixels, tuple(y * TILE + x for y, x in shown), pixel),
+            byte_select(
                 running, cycle, weights, tuple(_tap(y - row, x - column) for y, x in shown), weight
             ),
             pe(clk, pixel, weight, first, own),
@@ -71,7 +80,9 @@ def tile(
 
 
 @block
-def pick(running: Wire, cycle: Wire, word: Wire, order: tuple[int, ...], byte: Wire) -> Logic:
+def byte_select(
+    running: Wire, cycle: Wire, word: Wire, order: tuple[int, ...], byte: Wire
+) -> Logic:
     """Byte `order[cycle]` of `word`; zero beyond its end, and when not running."""
     index, shifted = unsigned(5), like(word)
 

@@ -1,0 +1,1 @@
+"""Turns a stem's `.tflite` file into a program for the accelerator."""

@@ -1,0 +1,1 @@
+"""The host's side of the link to the accelerator: driver, serial frames and self-test."""

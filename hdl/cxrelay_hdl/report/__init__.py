@@ -1,0 +1,1 @@
+"""What `cxrelay hdl report` measures and shows: cycles, utilisation and bit toggles."""

@@ -1,0 +1,1 @@
+"""The pipeline that computes one layer. Start at `array`, which connects its stages."""

@@ -1,0 +1,1 @@
+"""General building blocks: wires, registers, counters, RAM, FIFO and multiplier."""
