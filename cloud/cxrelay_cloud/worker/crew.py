@@ -39,7 +39,7 @@ def run_crew(settings: Settings) -> None:
         fork = multiprocessing.get_context("fork")
         crew = [
             fork.Process(target=_work, args=(settings, listener, os.getpid()))
-            for _ in range(settings.processes or len(os.sched_getaffinity(0)))
+            for _ in range(settings.processes or os.process_cpu_count() or 1)
         ]
         for member in crew:
             member.start()
