@@ -126,6 +126,7 @@ def _capture(pixels: NDArray[np.uint8]) -> Dataset:
 def _measurements(
     image: Dataset, result: Result, label_names: dict[str, str], device: str, group_uid: str
 ) -> Dataset:
+    assert result.case
     scores = [(ABNORMALITY, result.abnormality or 0)]
     for label, chance in (result.probabilities or {}).items():
         meaning = f"Probability of {label_names.get(label, label)}"
