@@ -12,7 +12,7 @@ import pytest
 from filelock import FileLock
 
 from cxrelay.errors import CxrelayError
-from cxrelay_hdl import simulator_cache
+from cxrelay_hdl.flow import simulator_cache
 from cxrelay_hdl.flow.simulator_cache import compiled_simulator
 from cxrelay_hdl.geometry import Geometry
 
