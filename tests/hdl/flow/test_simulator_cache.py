@@ -17,7 +17,10 @@ from cxrelay_hdl.flow.simulator_cache import compiled_simulator
 from cxrelay_hdl.geometry import Geometry
 
 TINY = Geometry(lanes=2, channels=8, requantisers=1, feature_bytes=64, weight_rows=2, scale_rows=8)
-BUILD = f"from cxrelay_hdl.flow.simulator_cache import *; print(compiled_model({TINY}).read_text())"
+BUILD = f"""
+from cxrelay_hdl.flow.simulator_cache import Geometry, compiled_simulator
+print(compiled_simulator({TINY}).read_text())
+"""
 
 # It holds a lock for as long as it lives, and obeys marker files in the test's folder.
 COMPILER = """
