@@ -10,7 +10,7 @@ from cxrelay.bundle import Bundle
 from cxrelay.decision import decide
 from cxrelay.diagnosis import Diagnosis
 from cxrelay.result import Verdict, verdict_headline
-from cxrelay.scoring import Opinion, Scores
+from cxrelay.scoring import Prediction, Scores
 from cxrelay.status import Heartbeat
 from cxrelay.topics import Address, Identity
 from cxrelay_cloud.store import Store, devices, schema
@@ -31,12 +31,15 @@ def made_up_diagnosis(
 ) -> Diagnosis:
     manifest = bundle.manifest
     chances = {each: 0.91 if each == label else 0.03 for each in manifest.labels}
-    opinion = Opinion(chances, abnormality or (0.04 if label == manifest.normal else 0.96))
-    heat_map = [[round((row + column) / 12.5, 3) for column in range(7)] for row in range(7)]
-    scores = Scores(opinion, dict.fromkeys(manifest.members, opinion), 0.5, heat_map)
+    findings = {each: 0.999 if each == label else 0.0 for each in manifest.findings}
+    abnormality = abnormality or (0.001 if label == manifest.normal else 0.96)
+    prediction = Prediction(chances, abnormality, findings)
+    heat_map = [[round((row + column) / 12.5, 2) for column in range(7)] for row in range(7)]
+    members = dict.fromkeys(manifest.members, prediction)
+    scores = Scores(prediction, members, 0.5, heat_map, dict.fromkeys(findings, heat_map))
     result = decide(scores, manifest.thresholds, manifest, under_15=under_15)
     more = {"case": key, "payload_bytes": 450, "features_sha256": 2 * key, "bundle": bundle.id}
-    return Diagnosis(result.model_copy(update=more), manifest.labels, scores)
+    return Diagnosis(result.model_copy(update=more), manifest.screen_names, scores)
 
 
 def made_up_heartbeat() -> Heartbeat:

@@ -6,18 +6,17 @@ from collections.abc import Mapping
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ValidationError
 
 from cxrelay import bundle_ids
 from cxrelay.codec import Codec
 from cxrelay.errors import CxrelayError
 from cxrelay.files import exists, write_durably
-from cxrelay.framing import Preprocessing
+from cxrelay.manifest import Manifest
 
-FORMAT = 1
 DEFAULT_BUNDLE = Path(__file__).parent / "bundles" / "default"
 
 MANIFEST = "manifest.json"
@@ -37,56 +36,6 @@ MODEL_CARD = "MODEL_CARD.md"
 
 def member_file(name: str) -> str:
     return f"members/{name}.tflite"
-
-
-def _in_order(labels: dict[str, str]) -> dict[str, str]:
-    """JSON promises no order, so an editor could otherwise swap two diseases unnoticed."""
-    if list(labels) != sorted(labels):
-        raise ValueError("keep the labels in alphabetical order, which is that of the models")
-    return labels
-
-
-Labels = Annotated[dict[str, str], AfterValidator(_in_order)]  # each with its name on screens
-# Whether its thresholds were set for one site, or it had only a trial's few steps of training.
-Purpose = Literal["general", "site", "trial"]
-Share = Annotated[float, Field(ge=0, le=1)]
-
-
-class Thresholds(BaseModel):
-    """A score at or over its threshold counts."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    abnormality: Share
-    findings: dict[str, Share]
-
-
-class Manifest(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    format: int = FORMAT
-    purpose: Purpose = "general"
-    labels: Labels
-    normal: str  # the one label that is not a finding
-    preprocessing: Preprocessing
-    feature_shape: tuple[int, int, int]
-    members: tuple[str, ...]
-    thresholds: Thresholds
-    head_thresholds: Thresholds
-    sha256: dict[str, str]
-
-    @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
-        findings = self.labels.keys() - {self.normal}
-        if any(
-            each.findings.keys() != findings for each in (self.thresholds, self.head_thresholds)
-        ):
-            raise ValueError("each of the `labels` is either `normal` or has its two thresholds")
-        if self.normal not in self.labels:
-            raise ValueError("`normal` is one of the `labels`")
-        if not {LUNG_FINDER, STEM, TABLES} <= self.sha256.keys():
-            raise ValueError(f"`sha256` lacks one of {LUNG_FINDER}, {STEM} and {TABLES}")
-        return self
 
 
 class Bundle:

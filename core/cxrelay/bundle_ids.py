@@ -30,7 +30,7 @@ _PREPROCESSING_NUMBERS = {
     "margin": float,
     "percentiles": float,
 }
-_STEM_FILES = ("lungs.tflite", "stem.tflite", "tables.npy")
+STEM_FILES = ("lungs.tflite", "stem.tflite", "tables.npy")
 
 
 def bundle_id(stored: Json) -> str:
@@ -44,7 +44,7 @@ def bundle_id(stored: Json) -> str:
 
 def stem_id(stored: Json) -> bytes:
     """The same in every format, so that a new format can serve the devices of an old one."""
-    return digest([_preprocessing(stored), *(stored["sha256"][name] for name in _STEM_FILES)])[:8]
+    return digest([_preprocessing(stored), *(stored["sha256"][name] for name in STEM_FILES)])[:8]
 
 
 def digest(value: object) -> bytes:

@@ -3,13 +3,12 @@
 First whether anything is wrong, then what: the first holds up better at a new hospital.
 """
 
-from itertools import combinations
+from cxrelay.findings import PNEUMOTHORAX, TUBERCULOSIS
+from cxrelay.manifest import Manifest, Thresholds
+from cxrelay.result import NextStep, Result, Review, headline
+from cxrelay.scoring import Prediction, Scores
 
-from cxrelay.bundle import Manifest, Thresholds
-from cxrelay.result import Result, Review, headline
-from cxrelay.scoring import Scores
-
-MAX_DISAGREEMENT = 0.3  # between two members' probabilities for any one label
+MAX_DISAGREEMENT = 0.5  # between two members' abnormality
 
 
 def decide(
@@ -20,42 +19,62 @@ def decide(
     under_15: bool,
     suspected_before: bool = False,
 ) -> Result:
-    chances = scores.stacked.probabilities
-    ranked = sorted(chances, key=chances.__getitem__, reverse=True)
-    findings = [label for label in ranked if label != manifest.normal]
-    abnormal = scores.stacked.abnormality >= thresholds.abnormality
-    flagged = tuple(
-        label
-        for label in findings
-        if label == ranked[0] or (abnormal and chances[label] >= thresholds.findings[label])
-    )
-    if is_trial := manifest.purpose == "trial":
-        abnormal, flagged = False, ()
+    prediction = scores.stacked
+    is_trial = manifest.purpose == "trial"
+    high = [] if is_trial else high_findings(prediction, thresholds)
+    sputum = not is_trial and needs_sputum_test(prediction, thresholds)
+    abnormal = not is_trial and is_abnormal(prediction, thresholds)
+    flagged = _flagged(prediction, thresholds, manifest.named) if abnormal else ()
+    by_member = [member.abnormality for member in scores.members.values()] or [0]
     holds = {
         Review.TRIAL: is_trial,
+        Review.URGENT: PNEUMOTHORAX in (*high, *flagged),
         Review.ABNORMAL: abnormal and not flagged,
         Review.SUSPECTED_BEFORE: suspected_before and not flagged,
         Review.CHILD: under_15,
-        Review.UNFAMILIAR: scores.strangeness > 1,
-        Review.DISAGREEMENT: _disagreement(scores) > MAX_DISAGREEMENT,
+        Review.UNFAMILIAR: scores.ood_score > 1,
+        Review.DISAGREEMENT: max(by_member) - min(by_member) > MAX_DISAGREEMENT,
     }
     reasons = tuple(reason for reason, held in holds.items() if held)
-    names = manifest.labels
     return Result(
         case=None,
         status="ok",
-        headline=headline(
-            [names[each] for each in flagged], [names[each] for each in findings], reasons
-        ),
-        label=ranked[0],
-        probabilities=chances,
-        abnormality=scores.stacked.abnormality,
+        headline=headline([manifest.findings[each] for each in flagged], reasons),
+        label=max(prediction.probabilities, key=prediction.probabilities.__getitem__),
+        probabilities=prediction.probabilities,
+        abnormality=prediction.abnormality,
+        findings=prediction.findings,
         flagged=flagged,
         needs_review=bool(reasons),
         review_reasons=reasons,
+        next_step=NextStep.after(flagged, reasons, sputum=sputum),
     )
 
 
-def _disagreement(scores: Scores) -> float:
-    pairs = combinations((member.probabilities for member in scores.members.values()), 2)
-    return max((abs(one[label] - other[label]) for one, other in pairs for label in one), default=0)
+def is_abnormal(prediction: Prediction, thresholds: Thresholds) -> bool:
+    return (
+        prediction.abnormality >= thresholds.abnormality
+        or bool(high_findings(prediction, thresholds))
+        or needs_sputum_test(prediction, thresholds)
+    )
+
+
+def high_findings(prediction: Prediction, thresholds: Thresholds) -> list[str]:
+    return [each for each, high in thresholds.high.items() if prediction.findings[each] >= high]
+
+
+def needs_sputum_test(prediction: Prediction, thresholds: Thresholds) -> bool:
+    if TUBERCULOSIS not in prediction.findings:
+        return False
+    if thresholds.sputum is None:
+        return prediction.abnormality >= thresholds.abnormality
+    return prediction.findings[TUBERCULOSIS] >= thresholds.sputum
+
+
+def _flagged(
+    prediction: Prediction, thresholds: Thresholds, named: tuple[str, ...]
+) -> tuple[str, ...]:
+    """The likeliest first."""
+    scores = prediction.findings
+    reached = (each for each in named if scores[each] >= thresholds.findings[each])
+    return tuple(sorted(reached, key=scores.__getitem__, reverse=True))

@@ -45,4 +45,4 @@ class Diagnoser:
                 "bundle": self.bundle.id,
             }
         )
-        return Diagnosis(result, manifest.labels, scores)
+        return Diagnosis(result, manifest.screen_names, scores)

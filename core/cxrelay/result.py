@@ -3,11 +3,11 @@
 import json
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
-NUMBER_WORDS = {2: "two", 3: "three", 4: "four", 5: "five"}
+from cxrelay.findings import TUBERCULOSIS
 
 
 class Review(StrEnum):
@@ -17,6 +17,7 @@ class Review(StrEnum):
     """
 
     TRIAL = "trial_bundle"
+    URGENT = "urgent"
     ABNORMAL = "abnormal"
     SUSPECTED_BEFORE = "suspected_before"
     CHILD = "under_15"
@@ -26,12 +27,39 @@ class Review(StrEnum):
 
 REVIEW_WORDS = {
     Review.TRIAL: "untrained trial model",
+    Review.URGENT: "abnormal film, urgent",
     Review.ABNORMAL: "abnormal film",
     Review.SUSPECTED_BEFORE: "suspected at first",
     Review.CHILD: "patient under 15",
     Review.UNFAMILIAR: "film unlike the training data",
     Review.DISAGREEMENT: "the models disagree",
 }
+
+
+class NextStep(StrEnum):
+    """What the clinic does now. A film that is flagged or in review also goes to a clinician."""
+
+    SPUTUM_TEST = "sputum_test"
+    CLINICIAN = "clinician"
+    REPEAT_FILM = "repeat_film"
+    NONE = "none"
+
+    @classmethod
+    def after(
+        cls, flagged: Sequence[str], reasons: Sequence[Review], *, sputum: bool = False
+    ) -> NextStep:
+        if Review.URGENT in reasons:
+            return cls.CLINICIAN
+        if sputum or TUBERCULOSIS in flagged:
+            return cls.SPUTUM_TEST
+        return cls.CLINICIAN if flagged or reasons else cls.NONE
+
+
+def _implied_step(fields: dict[str, Any]) -> NextStep:
+    """For a result that states none, such as one that 0.1.0 stored or sent."""
+    if fields.get("status") == "refused":
+        return NextStep.REPEAT_FILM
+    return NextStep.after(fields.get("flagged", ()), fields.get("review_reasons", ()))
 
 
 Outcome = Literal["confirmed", "overruled", "withdrawn"]
@@ -63,9 +91,11 @@ class Result(BaseModel):
     label: str | None = None
     probabilities: dict[str, float] | None = None
     abnormality: float | None = None
+    findings: dict[str, float] | None = None
     flagged: tuple[str, ...] = ()
     needs_review: bool = False
     review_reasons: tuple[Review, ...] = ()
+    next_step: NextStep = Field(default_factory=_implied_step)
     provisional: bool = False
     previous_headline: str | None = None  # the provisional one, if the clinic saw another
     payload_bytes: int | None = None
@@ -102,20 +132,18 @@ class Result(BaseModel):
         return json.dumps({"file": file} | self.model_dump(mode="json", exclude={"file"}))
 
 
-def headline(
-    suspected: Sequence[str] | None, findings: Sequence[str] = (), reasons: Sequence[Review] = ()
-) -> str:
+def headline(suspected: Sequence[str] | None, reasons: Sequence[Review] = ()) -> str:
     """`suspected` is None for a film that was not assessed. A film is never called healthy."""
     if suspected is None:
         return "Not assessed"
     if suspected:
-        text = f"{' or '.join(suspected)} suspected"
+        first, *others = suspected
+        urgency = ["needs urgent review"] if Review.URGENT in reasons else []
+        text = "; ".join([f"{first} suspected", *others, *urgency])
     elif reasons:
         text = f"{REVIEW_WORDS[reasons[0]]}: needs review"
-    elif len(findings) == 1:
-        text = f"{findings[0]} not suspected"
     else:
-        text = f"none of the {NUMBER_WORDS.get(len(findings), len(findings))} suspected"
+        text = "nothing suspected"
     return text[0].upper() + text[1:]
 
 

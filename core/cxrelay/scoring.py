@@ -1,47 +1,56 @@
 """From features to scores: by the whole ensemble in the cloud, or by the head on the device."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import BytesIO
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import AliasChoices, Field
 
 from cxrelay import bundle as parts
 from cxrelay.bundle import Bundle
 from cxrelay.litert import Model
+from cxrelay.manifest import Outputs
 from cxrelay.strangeness import strangeness
 
 Floats = NDArray[np.float32]
-FAINT = 0.2  # a heat map whose peak is under this chance of a lesion is not scaled up to 1
+HeatMap = list[list[float]]  # rows of a grid over the frame, from 0 to 1
+FAINT = 0.2  # a heat map whose peak is under this probability of a lesion is not scaled up to 1
 
 
 @dataclass(frozen=True)
-class Opinion:
-    probabilities: dict[str, float]
+class Prediction:
+    probabilities: dict[str, float]  # of the labels, which sum to 1
     abnormality: float
+    findings: dict[str, float] = field(default_factory=dict)  # each on its own
 
     @classmethod
-    def of(cls, labels: Iterable[str], chances: Floats) -> Self:
-        """From a chance for each label, and then that of any abnormality."""
-        *by_label, abnormality = (round(chance, 6) for chance in chances.tolist())
-        return cls(dict(zip(labels, by_label, strict=True)), abnormality)
+    def of(cls, outputs: Outputs, probabilities: Floats) -> Self:
+        *values, abnormality = (round(each, 6) for each in probabilities.tolist())
+        count = len(outputs.labels)
+        labels = dict(zip(outputs.labels, values[:count], strict=True))
+        findings = dict(zip(outputs.findings, values[count:], strict=True))
+        return cls(labels, abnormality, findings or {each: labels[each] for each in outputs.scored})
 
 
 @dataclass(frozen=True)
 class Scores:
-    stacked: Opinion  # the members' together, calibrated
-    members: dict[str, Opinion]
-    strangeness: float  # over 1 for a film unlike those of the training data
-    heat_map: list[list[float]]  # rows of a grid over the frame, from 0 to 1
+    """The cloud stores these as JSON, so a new field needs a default."""
+
+    stacked: Prediction  # the members' together, calibrated
+    members: dict[str, Prediction]
+    # Over 1 for a film that is out of the training data's distribution.
+    ood_score: Annotated[float, Field(validation_alias=AliasChoices("ood_score", "strangeness"))]
+    heat_map: HeatMap  # of any lesion
+    finding_maps: dict[str, HeatMap] = field(default_factory=dict)
 
 
 class Scorer:
     """Use it from one thread at a time."""
 
     def __init__(self, bundle: Bundle, *, offline: bool = False) -> None:
-        self._labels = bundle.manifest.labels
+        self._outputs = bundle.manifest.outputs
         files = {name: parts.member_file(name) for name in bundle.manifest.members}
         self._members = {
             name: Model(bundle.read(file))
@@ -55,34 +64,40 @@ class Scorer:
         return {name: member(features) for name, member in self._members.items()}
 
     def __call__(self, features: NDArray[np.int8]) -> Scores:
+        outputs, label_count = self._outputs, len(self._outputs.labels)
         maps = np.stack(list(self.maps(features).values()))
-        logits = pool(maps)
-        lesions = _sigmoid(maps[..., -1].mean(axis=0))
+        logits = pool(maps, label_count)
+        lesions = _sigmoid(maps[..., label_count:].mean(axis=0)).astype(float)
+        heat = lesions / lesions.max(axis=(0, 1), initial=FAINT)
+        *by_finding, of_any = heat.round(2).transpose(2, 0, 1).tolist()
         return Scores(
-            stacked=Opinion.of(self._labels, self._stacker(logits)),
+            stacked=Prediction.of(outputs, self._stacker(logits)),
             members={
-                name: Opinion.of(self._labels, own)
-                for name, own in zip(self._members, chances(logits), strict=True)
+                name: Prediction.of(outputs, own)
+                for name, own in zip(self._members, activate(logits, label_count), strict=True)
             },
-            strangeness=round(float(strangeness(features, self._familiar)), 3),
-            heat_map=(lesions.astype(float) / max(lesions.max(), FAINT)).round(3).tolist(),
+            ood_score=round(float(strangeness(features, self._familiar)), 3),
+            heat_map=of_any,
+            finding_maps=dict(zip(outputs.findings, by_finding, strict=True)),
         )
 
 
-def pool(maps: Floats) -> Floats:
-    """A member's maps to its logits. It has a map for each label, and last a map of lesions.
+def pool(maps: Floats, label_count: int) -> Floats:
+    """A member's maps to its logits: those of the labels, the findings, and abnormality.
 
-    A label's logit is its map's mean. One lesion is enough to make a film abnormal, so the odds
-    of the last map's cells are summed.
+    A label's logit is its map's mean. The other maps hold the log-odds of a lesion in each cell.
+    One lesion is enough, so their odds are summed.
     """
     cells = maps.reshape(*maps.shape[:-3], -1, maps.shape[-1])
-    abnormality = np.logaddexp.reduce(cells[..., -1:], axis=-2)
-    return np.concatenate([cells[..., :-1].mean(axis=-2), abnormality], axis=-1)
+    lesions = np.logaddexp.reduce(cells[..., label_count:], axis=-2)
+    return np.concatenate([cells[..., :label_count].mean(axis=-2), lesions], axis=-1)
 
 
-def chances(logits: Floats) -> Floats:
-    by_label = logits[..., :-1] - np.logaddexp.reduce(logits[..., :-1], axis=-1, keepdims=True)
-    return np.concatenate([np.exp(by_label), _sigmoid(logits[..., -1:])], axis=-1)
+def activate(logits: Floats, label_count: int) -> Floats:
+    """Logits to probabilities: a softmax over the labels, and a sigmoid for each of the rest."""
+    labels, rest = np.split(logits, [label_count], axis=-1)
+    softmax = np.exp(labels - np.logaddexp.reduce(labels, axis=-1, keepdims=True))
+    return np.concatenate([softmax, _sigmoid(rest)], axis=-1)
 
 
 def _sigmoid(logits: Floats) -> Floats:

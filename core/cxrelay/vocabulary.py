@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from cxrelay.messages import Reply
 from cxrelay.notices import Notice
-from cxrelay.result import Result, Review, Verdict
+from cxrelay.result import NextStep, Result, Review, Verdict
 from cxrelay.status import FIRST_VOCABULARY
 
 
@@ -44,8 +44,14 @@ class NewNoticeKey:
     as_verdict: Callable[[Notice, str], Verdict | None]
 
 
+_TO_DO = {NextStep.SPUTUM_TEST: "test sputum"}  # a released headline implies the other steps
+
 # One row for each. `since` is one more than that of the last release. Rows are never removed.
-ADDITIONS: list[NewReason | NewResultKey | NewNoticeKey] = []
+ADDITIONS: list[NewReason | NewResultKey | NewNoticeKey] = [
+    NewReason(2, Review.URGENT),
+    NewResultKey(2, "findings"),
+    NewResultKey(2, "next_step", lambda result: _TO_DO.get(result.next_step)),
+]
 
 
 def latest() -> int:

@@ -4,7 +4,7 @@ from cxrelay.diagnosis import Diagnosis
 from cxrelay.framing import WHOLE
 from cxrelay.messages import Features
 from cxrelay.result import Result
-from cxrelay.scoring import Opinion, Scores
+from cxrelay.scoring import Prediction, Scores
 from cxrelay_edge.outbox import Pictures, Taken
 
 STEM = b"stem-one"
@@ -18,7 +18,7 @@ def told(features, *flagged, **more):
 
 
 def add(outbox, name, features, *suspected, signature="1", **identity):
-    scores = Scores(Opinion({}, 0), {}, 0, [[0.5]])
+    scores = Scores(Prediction({}, 0), {}, 0, [[0.5]])
     offline = Diagnosis(told(features, *suspected, provisional=True), {}, scores)
     outbox.add_study(Taken(name, signature, identity), features, offline, Pictures(PICTURE, SHARP))
 
