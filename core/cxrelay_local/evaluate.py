@@ -9,6 +9,7 @@ from typing import NamedTuple
 import click
 
 from cxrelay.bundle import Bundle, bundle_folder
+from cxrelay.bundle_copy import check_empty
 from cxrelay.errors import CxrelayError
 from cxrelay.files import check_writable, exists
 from cxrelay_local.observer import look_again, observe
@@ -81,9 +82,9 @@ def evaluate(
         raise click.UsageError("--sensitivity sets the thresholds of one bundle.")
     if out.suffix.lower() in (".json", ".pdf", ".csv"):
         raise click.UsageError("--out names the HTML report; the JSON is written beside it.")
-    if new_bundle and exists(new_bundle) and any(new_bundle.iterdir()):
-        raise CxrelayError(f"{new_bundle} is not empty. Name a new folder for the new bundle.")
-    examples = _of_source(read_examples(data, labels), source, data)
+    if new_bundle:
+        check_empty(new_bundle)
+    examples = _of_source(read_examples(data, labels=labels), source, data)
     subjects = [_subject(folder, examples, split, data) for folder in folders]
     for path in filter(None, (out, new_bundle)):  # before the wait
         check_writable(path)

@@ -87,5 +87,6 @@ class Observer:
     def look(self, film: Observation) -> Look:
         frame = self._encoder.frame(read_film(film.example.path))
         features = self._encoder.stem(frame.tensor)
-        maps = {name: own[..., :-1] for name, own in self._ensemble.maps(features).items()}
+        count = len(self._encoder.bundle.manifest.labels)
+        maps = {name: own[..., :count] for name, own in self._ensemble.maps(features).items()}
         return Look(frame.pixels, self._ensemble(features).heat_map, maps)

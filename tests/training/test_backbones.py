@@ -10,7 +10,7 @@ from cxrelay_training.backbones import BACKBONES, Start, find_weights
 from cxrelay_training.backbones.weights import FromKeras
 from cxrelay_training.fitting import Objective
 from cxrelay_training.papers import members
-from cxrelay_training.papers.recipe import PAPERS, Head, read_recipe
+from cxrelay_training.recipe import RECIPES, Head, read_recipe
 
 # The strongest pooled features that timm itself gives for the test's pattern. For InceptionV3 its
 # pooling was set to leave the padding out, as TensorFlow's did when these weights were trained.
@@ -76,7 +76,7 @@ def test_a_backbone_takes_a_step_and_converts_to_what_keras_computes(name, place
 
 
 def test_every_recipe_names_only_backbones_of_the_table():
-    recipes = [read_recipe(name).model_dump() for name in PAPERS]
+    recipes = [read_recipe(name).model_dump() for name in RECIPES]
     named = {name for each in recipes for name in each.get("members") or [each["backbone"]]}
     assert named == set(BACKBONES)
 

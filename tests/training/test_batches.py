@@ -1,14 +1,13 @@
 import numpy as np
 import pytest
-from keras import ops
 
-from cxrelay import scoring
 from cxrelay.framing import Preprocessing
-from cxrelay_training import losses
 from cxrelay_training.batches import MAX_SOURCE_ODDS, Batches
-from cxrelay_training.frames import Frames
+from cxrelay_training.frames import UNKNOWN, Frames
+from cxrelay_training.losses import Truth
 
 NORMAL, SICK = 0, 1
+BOXED, UNSTATED, ANY = range(3)  # two findings, and then abnormality
 
 
 @pytest.fixture(scope="module")
@@ -19,29 +18,33 @@ def drawn():
     pixels[:, 200:], pixels[:, :20] = 255, 0  # to fix the contrast
     pixels[20:, 20:200] = 110
     pixels[20:, 60:100, 40:80] = 255
-    lesions = np.zeros((40, 56, 56), np.uint8)
-    lesions[20:, 15:25, 10:20] = 255
-    frames = Frames(pixels, lesions, labels, np.repeat(["dark", "pale"], 20))
+    lesions = np.zeros((40, 56, 56), np.int32)
+    lesions[20:, 15:25, 10:20] = 1 << BOXED | 1 << ANY
+    findings = np.repeat([(0, 0), (1, UNKNOWN)], 20, axis=0).astype(np.int8)
+    frames = Frames(pixels, lesions, labels, findings, np.repeat(["dark", "pale"], 20))
     batches, rng = Batches(frames, NORMAL, Preprocessing()), np.random.default_rng(0)
     frames, *truth = map(np.concatenate, zip(*(batches.draw(rng) for _ in range(6)), strict=True))
-    return frames[..., 0], losses.Truth(*truth)
+    return frames[..., 0], Truth(*truth)
 
 
-def test_masks_follow_their_lesions_through_grafts_and_warps(drawn):
+def test_masks_follow_their_lesions_through_pasting_and_warps(drawn):
     frames, truth = drawn
-    assert np.array_equal(truth.lesions.any(axis=(1, 2)), truth.label == SICK)
-    for frame, mask in zip(frames[truth.sick > 0], truth.lesions[truth.sick > 0], strict=True):
-        assert frame[2::4, 2::4][mask > 0.9].mean() > np.median(frame) + 0.1
+    sick = truth.label == SICK
+    assert np.array_equal(truth.lesions.any(axis=(1, 2)), np.outer(sick, [True, False, True]))
+    for frame, mask in zip(frames[sick], truth.lesions[sick, ..., BOXED], strict=True):
+        assert frame[8::16, 8::16][mask > 0.9].mean() > np.median(frame) + 0.1
 
 
-def test_a_sources_odds_are_given_away_unless_a_graft_has_hidden_them(drawn):
+def test_what_is_unknown_stays_so_when_a_lesion_is_pasted(drawn):
     _, truth = drawn
-    assert set(zip(truth.label.tolist(), truth.source_odds.tolist(), strict=True)) == {
+    assert np.array_equal(truth.known[:, UNSTATED], truth.label == NORMAL)
+    assert np.array_equal(truth.located[:, UNSTATED], truth.label == NORMAL)
+    assert np.array_equal(truth.present[:, BOXED], truth.label == SICK)
+
+
+def test_a_sources_odds_are_given_away_unless_pasting_has_hidden_them(drawn):
+    _, truth = drawn
+    assert set(zip(truth.label.tolist(), truth.source_odds[:, ANY].tolist(), strict=True)) == {
         *((NORMAL, -MAX_SOURCE_ODDS), (SICK, MAX_SOURCE_ODDS)),
         *((NORMAL, 0), (SICK, 0)),
     }
-
-
-def test_training_pools_maps_as_serving_does():
-    maps = np.random.default_rng(0).normal(0, 3, (2, 7, 7, 5)).astype(np.float32)
-    assert ops.convert_to_numpy(losses.pool(maps)) == pytest.approx(scoring.pool(maps), abs=1e-5)

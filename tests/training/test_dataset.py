@@ -4,7 +4,12 @@ import pytest
 
 from cxrelay.errors import CxrelayError
 from cxrelay_training.dataset import Example
-from cxrelay_training.training_set import read_training_set, read_views, source_to_leave_out
+from cxrelay_training.training_set import (
+    checked_for_training,
+    read_training_set,
+    read_views,
+    source_to_leave_out,
+)
 
 ROWS = [
     f"{label}/{number}.png,{label},patient {label} {number // 2}"
@@ -22,7 +27,7 @@ def read(tmp_path):
 
     def from_manifest(text, encoding="utf-8"):
         (tmp_path / "list.csv").write_text(text, encoding)
-        return read_training_set(tmp_path / "list.csv")
+        return checked_for_training(read_training_set(tmp_path / "list.csv"), "list.csv")
 
     return from_manifest
 
@@ -97,7 +102,7 @@ def test_a_labels_empty_folder_is_named(read, tmp_path, folder):
 )
 def test_a_task_keeps_some_labels_or_sets_one_against_the_rest(read, tmp_path, labels, kept):
     read(CLEAN.replace(",normal,", ",other,", 6))
-    examples = read_training_set(tmp_path / "list.csv", labels, normal=None)
+    examples = read_training_set(tmp_path / "list.csv", labels=labels, normal=None)
     assert Counter(each.label for each in examples) == kept
 
 
@@ -115,7 +120,7 @@ def test_views_need_wrong_images(read, tmp_path):
 def test_lesion_boxes_come_from_the_table_beside_the_manifest(read, tmp_path, row):
     (tmp_path / "boxes.csv").write_text(f"path,x0,y0,x1,y1\n{row}")
     boxed = {each.path: each.lesions for each in read(CLEAN) if each.lesions}
-    assert boxed == {tmp_path / "tb" / "0.png": ((0.1, 0.2, 0.5, 1),)}
+    assert boxed == {tmp_path / "tb" / "0.png": (((0.1, 0.2, 0.5, 1), "tb"),)}
 
 
 def test_a_box_in_pixels_is_named(read, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from cxrelay_training import fitting
 
 
-def fitted_line(checkpoint, killed_at=None):
+def fitted_line(checkpoint, killed_at=None, **options):
     line = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="zeros")])
     drawn = []
 
@@ -16,7 +16,7 @@ def fitted_line(checkpoint, killed_at=None):
         return x, 2 * x + 1
 
     objective = fitting.Objective([line], lambda x, y: {"loss": keras.ops.mean((line(x) - y) ** 2)})
-    fitting.fit(objective, draw, steps=60, rate=0.2, checkpoint=checkpoint / "line")
+    fitting.fit(objective, draw, steps=60, rate=0.2, checkpoint=checkpoint / "line", **options)
     return [weight.item() for weight in line.get_weights()], len(drawn)
 
 
@@ -30,3 +30,9 @@ def test_a_resumed_run_ends_exactly_where_an_unbroken_one_does(tmp_path_factory,
         fitted_line(folder, killed_at=25)
     assert fitted_line(folder) == (unbroken, 35)
     assert fitted_line(folder) == (unbroken, 0)
+
+
+def test_echoes_take_as_many_steps_on_fewer_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(fitting, "ECHO_GAP", 10)
+    line, drawn = fitted_line(tmp_path, echoes=3)
+    assert (line, drawn) == (pytest.approx([2, 1], abs=0.1), 20)

@@ -10,17 +10,19 @@ from tests.processes import json_lines
 
 def test_own_labels_train_through_a_kill_to_bundles_that_serve(pretrained, start, tmp_path):
     pretrained("resnet18")
-    rows = ["path,label,source", "notes.txt,Silicosis,north"]
-    for number in range(30):
+    rows = ["path,label,source,effusion", "notes.txt,Silicosis,north"]
+    for number in range(40):
         (tmp_path / f"{number}.png").write_bytes(saved(another_chest(number)))
         label, source = ("Clear", "Silicosis")[number % 2], "north" if number > 5 else "south"
-        rows.append(f"{number}.png,{label},{source}")
+        label = "other" if number > 30 and label != "Clear" else label
+        rows.append(f"{number}.png,{label},{source},{'1' * (label == 'other')}")
     (tmp_path / "notes.txt").write_text("no image")
-    (tmp_path / "films.csv").write_text("\n".join(rows))
+    (tmp_path / "films.csv").write_text("\n".join(rows[:32]))
+    (tmp_path / "more.csv").write_text("\n".join(rows[:1] + rows[32:]))
     (tmp_path / "boxes.csv").write_text("path,x0,y0,x1,y1\n7.png,0.2,0.2,0.4,0.4")
-    train = ("train", "films.csv", "--out", "bundle", "--recipe", "trial", "--leave-out", "south")
+    train = ("train", "films.csv", "more.csv", "--out", "bundle", "--recipe", "trial")
 
-    train += ("--normal", "Clear")
+    train += ("--leave-out", "south", "--normal", "Clear")
     first = start(*train)
     first.wait_for_output("first-stem:")
     first.kill()
@@ -35,6 +37,8 @@ def test_own_labels_train_through_a_kill_to_bundles_that_serve(pretrained, start
         options = "--json", "--backend", "cpu", "--bundle", tmp_path / name, *offline
         (result,) = json_lines("diagnose", tmp_path / "1.png", *options)
         assert list(result["probabilities"]) == ["clear", "silicosis"]
+        assert list(result["findings"]) == ["effusion", "silicosis"]
+        assert Bundle(tmp_path / name).manifest.named == ("effusion", "silicosis")
         assert result["bundle"] == Bundle(tmp_path / name).id
         assert result["review_reasons"][0] == "trial_bundle"
         card = (tmp_path / name / "MODEL_CARD.md").read_text()

@@ -8,8 +8,8 @@ from cxrelay.errors import CxrelayError
 from cxrelay_training.frames import Frames
 from cxrelay_training.papers import members
 from cxrelay_training.papers.pictures import fuzzy_colour
-from cxrelay_training.papers.recipe import PAPERS, read_recipe
 from cxrelay_training.papers.tuning import Course, EarlyStop, Tuner
+from cxrelay_training.recipe import RECIPES, Ensemble, read_recipe
 
 LABELS = np.repeat([0, 1, 2], [600, 200, 100]).astype(np.int32)
 
@@ -37,7 +37,7 @@ def test_training_stops_once_val_gets_worse_and_keeps_the_best_epoch(tmp_path):
     changes = ["patience=2", "frozen=true", "phases=[{ batch = 4, rate = 0.05 }]"]
     recipe, labels = read_recipe("iot-ensemble", changes), np.array([0, 1] * 4, np.int32)
     pixels = np.broadcast_to(labels[:, None].astype(np.uint8), (8, 2))
-    frames = Frames(pixels, pixels, labels, labels)
+    frames = Frames(pixels, pixels, labels, labels, labels)
     tuner = Tuner(recipe, Course(recipe, labels, None), frames, np.float32, pixels, 1 - labels)
 
     def tuned(tuner, name):
@@ -58,7 +58,9 @@ def test_early_stopping_remembers_through_a_restart(tmp_path):
     assert due == [False] * 5 + [True]
 
 
-@pytest.mark.parametrize("name", [name for name in PAPERS if name != "ct-bagging"])
+@pytest.mark.parametrize(
+    "name", [name for name in RECIPES if isinstance(read_recipe(name), Ensemble)]
+)
 def test_the_worker_pools_a_members_maps_to_what_its_head_was_trained_to_say(name):
     head = members.Classifier(read_recipe(name).head, (5, 5, 8), 3)
     grid = np.random.default_rng(0).normal(size=(2, 5, 5, 8)).astype(np.float32)

@@ -1,6 +1,7 @@
 """Random changes that a film meets on its way from another hospital's machine."""
 
 from io import BytesIO
+from typing import cast
 
 import numpy as np
 from numpy.random import Generator
@@ -13,15 +14,17 @@ from cxrelay.image_file import image_file
 Pixels = NDArray[np.uint8]
 Affine = NDArray[np.float64]
 
+PHOTOGRAPHED_SHARE = 0.3
 
-def augment(
-    frame: Pixels, mask: Pixels, rng: Generator, settings: Preprocessing
-) -> tuple[Pixels, Pixels]:
+
+def augment[Marks: NDArray[np.integer]](
+    frame: Pixels, mask: Marks, rng: Generator, settings: Preprocessing
+) -> tuple[Pixels, Marks]:
     """The mask, which may be coarser, moves with the frame."""
     image, marks = Image.fromarray(frame), Image.fromarray(mask)
     if rng.random() < 0.85:
         affine = random_affine(rng, zoom=(0.88, 1.04), shift=0.04)
-        image, marks = warp(image, affine), warp(marks, affine)
+        image, marks = warp(image, affine), warp(marks, affine, method=Image.Resampling.NEAREST)
     if (focus := rng.random()) < 0.3:
         image = image.filter(ImageFilter.GaussianBlur(rng.uniform(0.3, 1.0)))
     elif focus < 0.65:
@@ -29,6 +32,8 @@ def augment(
             ImageFilter.UnsharpMask(rng.uniform(1, 6), int(rng.integers(20, 110)), 0)
         )
     pixels = random_tone(np.asarray(image), rng, strength=0.3)
+    if rng.random() < PHOTOGRAPHED_SHARE:
+        pixels = _unevenly_lit(pixels, rng)
     if rng.random() < 0.3:
         pixels += rng.standard_normal(pixels.shape, np.float32) * rng.uniform(1, 5)
     if rng.random() < 0.3:
@@ -37,7 +42,7 @@ def augment(
     if rng.random() < 0.6:
         jpeg = image_file(image, "JPEG", quality=int(rng.integers(40, 96)))
         image = Image.open(BytesIO(jpeg))
-    return stretch(np.asarray(image), settings), np.asarray(marks)
+    return stretch(np.asarray(image), settings), cast(Marks, np.asarray(marks))
 
 
 def random_affine(
@@ -51,11 +56,14 @@ def random_affine(
     return np.column_stack([linear, offset])
 
 
-def warp(image: Image.Image, affine: Affine, fill: int = 0) -> Image.Image:
+def warp(
+    image: Image.Image,
+    affine: Affine,
+    fill: int = 0,
+    method: Image.Resampling = Image.Resampling.BICUBIC,
+) -> Image.Image:
     in_pixels = (affine * (1, 1, image.width)).ravel().tolist()
-    return image.transform(
-        image.size, Image.Transform.AFFINE, in_pixels, Image.Resampling.BICUBIC, fillcolor=fill
-    )
+    return image.transform(image.size, Image.Transform.AFFINE, in_pixels, method, fillcolor=fill)
 
 
 def warp_into_room(film: Image.Image, affine: Affine, rng: Generator) -> Image.Image:
@@ -78,6 +86,16 @@ def random_tone(pixels: Pixels, rng: Generator, strength: float) -> NDArray[np.f
     levels = np.linspace(0, 1, 256) ** rng.lognormal(0, strength * 0.7)
     curve = np.interp(levels, np.linspace(0, 1, 5), knots / knots[-1] * 255)
     return np.asarray(curve, np.float32)[pixels]
+
+
+def _unevenly_lit(pixels: NDArray[np.float32], rng: Generator) -> NDArray[np.float32]:
+    """A light box is brighter in one part, and a lamp may be mirrored in the film."""
+    across = np.linspace(-1, 1, len(pixels), dtype=np.float32)
+    light = [1 + rng.uniform(-0.1, 0.1) * across - rng.uniform(0, 0.12) * across**2 for _ in "yx"]
+    width = rng.uniform(0.08, 0.4)
+    glare = [np.exp(-((across - rng.normal(0, 1.3)) ** 2) / width) for _ in "yx"]
+    lit = (0.8 * pixels + 25) * np.outer(*light) + rng.uniform(0, 45) * np.outer(*glare)
+    return np.asarray(0.85 * lit, np.float32)
 
 
 def _cover_corner(pixels: NDArray[np.float32], rng: Generator) -> None:

@@ -31,10 +31,10 @@ class Samples(NamedTuple):
     def one_hot(self) -> Floats:
         return np.eye(self.labels.max() + 1)[self.labels]
 
-    def with_features(self, features: Floats) -> "Samples":
+    def with_features(self, features: Floats) -> Samples:
         return self._replace(features=features)
 
-    def bootstraps(self) -> list["Samples"]:
+    def bootstraps(self) -> list[Samples]:
         """Each label keeps its count. A row that is drawn twice weighs twice as much."""
         rows = np.arange(len(self.labels))
         draws = (resample(rows, stratify=self.labels, random_state=seed) for seed in range(BAGS))

@@ -12,24 +12,24 @@ import click
 from cxrelay.bundle import MANIFEST, RUN_MANIFEST, Bundle, bundle_folder
 from cxrelay.chatter import without_chatter
 from cxrelay.errors import CxrelayError
-from cxrelay.files import make_folder
+from cxrelay.files import exists, make_folder
 from cxrelay_training import dataset, training_set
 from cxrelay_training.dataset import Example
 from cxrelay_training.folds import FOLDS, make_folds, write_folds
-from cxrelay_training.papers.recipe import PAPERS, Ensemble, Textures, read_recipe
-from cxrelay_training.recipe import RECIPES
+from cxrelay_training.recipe import RECIPES, BundleRecipe, Ensemble, Textures, read_recipe
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 EXISTING = click.Path(exists=True, path_type=Path)
 
 
 @click.command()
-@click.argument("data", type=EXISTING)
+@click.argument("data", nargs=-1, required=True, type=EXISTING)
 @click.option("--out", type=FOLDER, required=True, help="The folder to write to.")
 @click.option("--replace", is_flag=True, help="Write over a finished run in that folder.")
 @click.option(
     "--recipe",
-    type=click.Choice([*RECIPES, *PAPERS]),
+    "name",
+    type=click.Choice(RECIPES),
     default="standard",
     help="`standard` makes a bundle, and `trial` only shows that the data trains. The rest are "
     "published systems.",
@@ -39,7 +39,7 @@ EXISTING = click.Path(exists=True, path_type=Path)
     "changes",
     metavar="KEY=VALUE",
     multiple=True,
-    help="Change a published recipe, such as epochs=5 or members=vgg16,resnet50.",
+    help="Change the recipe, such as second.stem.epochs=5 or members=vgg16,resnet50.",
 )
 @click.option(
     "--on-stem",
@@ -63,6 +63,12 @@ EXISTING = click.Path(exists=True, path_type=Path)
     "smallest with enough normal and diseased films]",
 )
 @click.option(
+    "--unseen",
+    metavar="SOURCE",
+    help="Never train on this source. Half of its patients choose the thresholds, and the bundle "
+    "names only the findings that hold there or at the left-out source.",
+)
+@click.option(
     "--views",
     type=EXISTING,
     multiple=True,
@@ -83,10 +89,10 @@ EXISTING = click.Path(exists=True, path_type=Path)
     "--bfloat16", is_flag=True, help="Faster on GPUs, and on CPUs with AVX-512 BF16 or AMX."
 )
 def train(
-    data: Path,
+    data: tuple[Path, ...],
     out: Path,
     replace: bool,
-    recipe: str,
+    name: str,
     changes: tuple[str, ...],
     on_stem: Path | None,
     labels: str | None,
@@ -94,64 +100,72 @@ def train(
     folds: int | None,
     ungrouped: bool,
     leave_out: str | None,
+    unseen: str | None,
     views: tuple[Path, ...],
     checkpoints: Path | None,
     **options: Any,
 ) -> None:
-    """Train on DATA: a CSV manifest, or a folder with a subfolder for each label.
+    """Train on each DATA: a CSV manifest, or a folder with a subfolder for each label.
 
     Run the same command again to carry on after an interruption.
     """
-    paper = read_recipe(recipe, changes) if recipe in PAPERS else None
-    if not paper and (changes or on_stem):
-        raise click.UsageError(f"--set and --on-stem go with {', '.join(PAPERS)}.")
-    if paper and views:
-        raise click.UsageError(f"--views goes with {' or '.join(RECIPES)}.")
-    if isinstance(paper, Textures) and on_stem:
+    recipe = read_recipe(name, changes)
+    is_paper = not isinstance(recipe, BundleRecipe)
+    if on_stem and not is_paper:
+        raise click.UsageError(f"--on-stem goes with a published recipe: {name} trains a stem.")
+    if is_paper and (views or unseen):
+        raise click.UsageError("--views and --unseen go with the recipes standard and trial.")
+    if isinstance(recipe, Textures) and on_stem:
         raise click.UsageError("CT is for research: the relay refuses it, so it has no stem.")
     if ungrouped and not folds:
         raise click.UsageError("--ungrouped goes with --folds.")
     base = Bundle(bundle_folder(on_stem)) if on_stem else None
-    is_research = paper and not on_stem
+    is_research = is_paper and not on_stem
     _check_out(out, FOLDS if folds else RUN_MANIFEST if is_research else MANIFEST, replace)
 
     wanted = normal.strip().lower() if normal else dataset.NORMAL
     examples = training_set.read_training_set(
-        data, labels, None if is_research and not normal else wanted
+        *data, labels=labels, normal=None if is_research and not normal else wanted
     )
+    examples, unseen_films = training_set.set_unseen_aside(examples, unseen, wanted)
+    examples = training_set.checked_for_training(examples, dataset.in_words(data))
     other_views = training_set.read_views(views)
-    if leave_out or not paper:
+    if leave_out or not is_paper:
         leave_out = training_set.source_to_leave_out(examples, leave_out, wanted)
-    if paper:
+    if is_paper:
         examples = [each for each in examples if each.source != leave_out]
     parts = make_folds(examples, folds, grouped=not ungrouped) if folds else []
     options |= {
         "normal": wanted,
         "checkpoints": checkpoints or Path(f"{out.resolve()}.checkpoints"),
     }
-    _load_tensorflow_quietly()
+    recipe = read_recipe(name, changes, gpu=_start_tensorflow())
 
     for folder, seen in [(out / fold.name, fold.seen) for fold in parts] or [(out, examples)]:
         make_folder(folder)
-        job = options | {name: _of_split(seen, name) for name in ("train", "val")}
-        if paper:
-            _follow_paper(job, recipe, paper, base, folder)
+        job = options | {split: _of_split(seen, split) for split in ("train", "val")}
+        if isinstance(recipe, BundleRecipe):
+            job |= {"views": other_views, "left_out": leave_out, "unseen": unseen_films}
+            _make_bundle(job, recipe, folder)
         else:
-            _make_bundle(job | {"views": other_views, "left_out": leave_out}, recipe, folder)
+            _follow_paper(job, name, recipe, base, folder)
     if parts:
         write_folds(out, parts)
-    has_unseen = folds or _of_split(examples, "test")
-    films = str(data) if has_unseen else "OTHER-FILMS"
-    words = ["cxrelay", "evaluate", str(out), films, *(["--labels", labels] if labels else [])]
+    films = list(map(str, data)) if folds or _of_split(examples, "test") else ["OTHER-FILMS"]
+    words = ["cxrelay", "evaluate", str(out), *films, *(["--labels", labels] if labels else [])]
     click.echo(f"Next: {shlex.join(words)}")
 
 
-def _load_tensorflow_quietly() -> None:
+def _start_tensorflow() -> bool:
+    """Gives whether it has a GPU."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # It leaves oneDNN off on processors without AVX-512, where training then takes twice as long.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with without_chatter():
-        import_module("tensorflow")
+        gpus = import_module("tensorflow").config.list_physical_devices("GPU")
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)
+    return bool(gpus)
 
 
 def _of_split(examples: list[Example], split: str) -> list[Example]:
@@ -159,20 +173,20 @@ def _of_split(examples: list[Example], split: str) -> list[Example]:
 
 
 def _check_out(out: Path, manifest: str, replace: bool) -> None:
-    if (out / manifest).exists() and not replace:
+    if exists(out / manifest) and not replace:
         raise CxrelayError(f"{out} holds a finished run. Name a new folder, or add --replace.")
     for other in {MANIFEST, RUN_MANIFEST, FOLDS} - {manifest}:
-        if (out / other).exists():
+        if exists(out / other):
             raise CxrelayError(
                 f"{out} holds another kind of run, with a {other}. Name a new folder."
             )
 
 
 # These two import Keras themselves, so that faults in the data show without that wait.
-def _make_bundle(job: dict[str, Any], recipe: str, out: Path) -> None:
+def _make_bundle(job: dict[str, Any], recipe: BundleRecipe, out: Path) -> None:
     from cxrelay_training.pipeline import TRIAL_NOTE, BundleJob
 
-    run = BundleJob(recipe=RECIPES[recipe], **job)
+    run = BundleJob(recipe=recipe, **job)
     without = Path(f"{out.resolve()}.left-out")
     bundle = run.write_bundles(out, without)
     if run.left_out:

@@ -11,13 +11,14 @@ from cxrelay import bundle
 from cxrelay.codec import fit_tables
 from cxrelay.framing import to_tensor
 from cxrelay.litert import Model
-from cxrelay.scoring import Opinion, chances, pool
+from cxrelay.manifest import Outputs
+from cxrelay.scoring import pool
 from cxrelay.strangeness import fit_familiar
 from cxrelay_training import convert
-from cxrelay_training.frames import Frames
+from cxrelay_training.frames import NO_LABEL, Frames, scored_films
 from cxrelay_training.stacking import fit_stacker
 from cxrelay_training.stages import Networks
-from cxrelay_training.thresholds import Known
+from cxrelay_training.thresholds import ScoredFilm
 
 CALIBRATION_FILMS = 256  # set the int8 ranges
 SAMPLE_FILMS = 3_000  # set the entropy tables, and what counts as familiar
@@ -25,24 +26,23 @@ SAMPLE_FILMS = 3_000  # set the entropy tables, and what counts as familiar
 Files = dict[str, bytes]
 
 
-class Opinions(NamedTuple):
-    ensemble: list[Known]
-    head: list[Known]
+class Scored(NamedTuple):
+    """The same films, by both of a bundle's models."""
+
+    ensemble: list[ScoredFilm]
+    head: list[ScoredFilm]
+
+    def joined(self, other: Scored) -> Scored:
+        return Scored(self.ensemble + other.ensemble, self.head + other.head)
 
 
 class Export:
     """Stackers and thresholds learn from the int8 models, errors of rounding and all."""
 
     def __init__(
-        self,
-        networks: Networks,
-        train: Frames,
-        val: Frames,
-        labels: list[str],
-        normal: str,
-        checkpoint: Path,
+        self, networks: Networks, train: Frames, val: Frames, outputs: Outputs, checkpoint: Path
     ) -> None:
-        self._networks, self._labels, self._val = networks, labels, val
+        self._networks, self._outputs, self._val = networks, outputs, val
         sample = train[np.random.default_rng(0).permutation(len(train))[:SAMPLE_FILMS]]
         self.files = {
             bundle.STEM: convert.stem_to_int8(networks.stem, sample.pixels[:CALIBRATION_FILMS]),
@@ -61,38 +61,39 @@ class Export:
             self._models.append(Model(self.files[file]))
 
         self._val_logits = self._logits(held_out)
+        normal = outputs.labels.index(str(outputs.normal))
         for file, logits in self._by_stacker(self._val_logits).items():
             at = checkpoint.with_name(f"{checkpoint.name}-{Path(file).stem}")
-            stacker = fit_stacker(logits, val.labels, labels.index(normal), at)
-            self.files[file] = convert.to_float(stacker)
+            self.files[file] = convert.to_float(fit_stacker(logits, val, normal, at))
 
-    def opinions(self, frames: Frames) -> Opinions:
+    def scored(self, frames: Frames | None) -> Scored:
+        if not frames:
+            return Scored([], [])
         logits = self._val_logits if frames is self._val else self._logits(self._features(frames))
-        truth = [self._labels[index] for index in frames.labels]
-
-        def known(stacker: Model, votes: NDArray[np.float32]) -> list[Known]:
-            opinions = (Opinion.of(self._labels, stacker(each)) for each in votes)
-            return list(map(Known, opinions, truth, frames.sources))
-
-        return Opinions(
-            *(known(Model(self.files[at]), votes) for at, votes in self._by_stacker(logits).items())
+        return Scored(
+            *(
+                scored_films(frames, self._outputs, map(Model(self.files[stacker]), votes))
+                for stacker, votes in self._by_stacker(logits).items()
+            )
         )
 
     def accuracies(self) -> dict[str, dict[str, float]]:
-        """Each network's on `val`, before and after it and the stem were made int8."""
+        """Each network's on `val`'s labels, before and after it and the stem were made int8."""
+        chosen = self._val.labels != NO_LABEL
+        val, count = self._val[chosen], len(self._outputs.labels)
         stem = convert.in_float32(self._networks.stem)
-        features = stem.predict(self._val.pixels[..., None] / np.float32(255), verbose=0).round()
+        features = stem.predict(val.pixels[..., None] / np.float32(255), verbose=0).round()
 
         def accuracy(logits: NDArray[np.float32]) -> float:
-            return float(np.mean(chances(logits)[:, :-1].argmax(axis=-1) == self._val.labels))
+            return float(np.mean(logits[:, :count].argmax(axis=-1) == val.labels))
 
         return {
             name: {
-                "float": accuracy(pool(reader.predict(features, verbose=0))),
+                "float": accuracy(pool(reader.predict(features, verbose=0), count)),
                 "int8": accuracy(int8),
             }
             for (name, reader), int8 in zip(
-                self._readers.items(), self._val_logits.swapaxes(0, 1), strict=True
+                self._readers.items(), self._val_logits[chosen].swapaxes(0, 1), strict=True
             )
         }
 
@@ -101,7 +102,8 @@ class Export:
         return np.stack([stem(to_tensor(frame)) for frame in frames.pixels])
 
     def _logits(self, features: NDArray[np.int8]) -> NDArray[np.float32]:
-        return np.array([[pool(model(film)) for model in self._models] for film in features])
+        count = len(self._outputs.labels)
+        return np.array([[pool(model(film), count) for model in self._models] for film in features])
 
     @staticmethod
     def _by_stacker(logits: NDArray[np.float32]) -> dict[str, NDArray[np.float32]]:

@@ -4,6 +4,7 @@ import time
 import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,15 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from cxrelay.files import exists
+
 Tensor = Any  # the Keras backend's own type
 Batch = tuple[NDArray[Any], ...]
 Terms = dict[str, Tensor]
 
 BATCH_SIZE = 32
 SAVE_EVERY_S = 30
+ECHO_GAP = 48  # steps
 
 
 class Objective(keras.Model):
@@ -62,8 +66,12 @@ def fit(
     rate: float,
     checkpoint: Path,
     method: type[keras.Optimizer] = keras.optimizers.AdamW,
+    echoes: int = 1,
 ) -> None:
-    """One cycle of the rate. A finished checkpoint is just loaded."""
+    """One cycle of the rate. A finished checkpoint is just loaded.
+
+    Each batch is used `echoes` times, some steps apart, which pays where one costs much to draw.
+    """
     warm_up = max(1, steps // 12)
     schedule = keras.optimizers.schedules.CosineDecay(
         rate / 25, max(1, steps - warm_up), alpha=0.002, warmup_target=rate, warmup_steps=warm_up
@@ -72,7 +80,15 @@ def fit(
     optimizer.exclude_from_weight_decay(
         [weight for weight in objective.trainable_variables if len(weight.shape) < 2]
     )
-    descend(objective, optimizer, lambda _, rng: draw(rng), steps, checkpoint)
+
+    @lru_cache(ECHO_GAP if echoes > 1 else 0)
+    def batch(number: int) -> Batch:
+        return draw(_seeded(checkpoint, number))
+
+    def echoed(step: int, _: Generator) -> Batch:
+        return batch(step // (echoes * ECHO_GAP) * ECHO_GAP + step % ECHO_GAP)
+
+    descend(objective, optimizer, echoed, steps, checkpoint)
 
 
 def descend(
@@ -88,17 +104,13 @@ def descend(
     optimizer.build(objective.trainable_variables)
 
     saved, draft = (checkpoint.with_suffix(end) for end in (".weights.h5", ".draft.weights.h5"))
-    if saved.exists():
+    if exists(saved):
         objective.load_weights(saved)
     done = int(optimizer.iterations.numpy())
     saved_at = time.monotonic()
     shown: dict[str, float] = {}
-    seed = zlib.crc32(checkpoint.name.encode())
     with progress(checkpoint.name, steps, done) as bar, ThreadPoolExecutor(1) as drawing:
-        # Seeded by the step, so a resumed run draws the batches that it would have drawn.
-        coming = (
-            drawing.submit(draw, n, np.random.default_rng([seed, n])) for n in range(done, steps)
-        )
+        coming = (drawing.submit(draw, n, _seeded(checkpoint, n)) for n in range(done, steps))
         ahead = next(coming, None)
         for step in range(done, steps):
             assert ahead
@@ -113,6 +125,11 @@ def descend(
                 objective.save_weights(draft)
                 draft.replace(saved)
                 saved_at = time.monotonic()
+
+
+def _seeded(checkpoint: Path, step: int) -> Generator:
+    """So that a resumed run draws the batches that it would have drawn."""
+    return np.random.default_rng([zlib.crc32(checkpoint.name.encode()), step])
 
 
 def progress(title: str, total: int, done: int = 0, *, keep: bool = True) -> tqdm:

@@ -33,9 +33,9 @@ def make_folds(examples: Sequence[Example], count: int, *, grouped: bool) -> lis
         if each.split in ("train", "val")
     ]
     labels = [each.label for each in pool]
-    groups = [each.group for each in pool]
+    groups = [each.patient for each in pool]
     for label in sorted(set(labels)):
-        if (found := len({each.group for each in pool if each.label == label})) < count:
+        if (found := len({each.patient for each in pool if each.label == label})) < count:
             raise CxrelayError(
                 f"{count} folds need as many patients of each label, and {label!r} has {found}."
             )

@@ -1,43 +1,80 @@
 """Labelled films as the stem sees them."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from cxrelay.errors import CxrelayError, RefusedError
+from cxrelay.files import exists
 from cxrelay.film import Film, read_film
 from cxrelay.framing import Box, Preprocessing, frame_lungs, make_thumbnail
 from cxrelay.litert import Model
+from cxrelay.manifest import Outputs
+from cxrelay.scoring import Prediction
 from cxrelay_training.dataset import Example
 from cxrelay_training.fitting import progress
+from cxrelay_training.ground_truth import presence
+from cxrelay_training.thresholds import ScoredFilm
 
 log = logging.getLogger(__name__)
 
 MASK_SIDE = 56
+MAX_FINDINGS = 30  # a mask has a bit for each, and one for any lesion
+NO_LABEL = -1  # of a film that is `other`
+UNKNOWN = -1  # of a finding, beside 1 for present and 0 for absent
 
 Pixels = NDArray[np.uint8]
+Mask = NDArray[np.int32]
 Framer = Callable[[Film], tuple[Pixels, Box]]  # to a frame, and where it lies on the film
-Made = TypeVar("Made")
 
 
 @dataclass(frozen=True)
 class Frames:
     pixels: Pixels
-    lesions: Pixels  # 255 inside the publisher's boxes, on a coarser grid
+    lesions: Mask  # the publisher's boxes: a bit for each finding, and the next for any lesion
     labels: NDArray[np.int32]
+    findings: NDArray[np.int8]
     sources: NDArray[np.str_]
 
-    def __getitem__(self, kept: NDArray[np.bool_] | NDArray[np.int64]) -> "Frames":
-        return Frames(self.pixels[kept], self.lesions[kept], self.labels[kept], self.sources[kept])
+    def __getitem__(self, kept: NDArray[np.bool_] | NDArray[np.int64]) -> Frames:
+        return Frames(*(getattr(self, each.name)[kept] for each in fields(self)))
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def with_abnormality(self, normal: int) -> NDArray[np.int8]:
+        """`findings`, and a last column for whether a film is abnormal."""
+        return np.column_stack([self.findings, self.labels != normal])
+
+
+def scored_films(
+    frames: Frames, outputs: Outputs, probabilities: Iterable[NDArray[np.float32]]
+) -> list[ScoredFilm]:
+    return [
+        ScoredFilm(
+            Prediction.of(outputs, own),
+            is_sick=bool(label == NO_LABEL or outputs.labels[label] != outputs.normal),
+            findings={
+                finding: bool(value)
+                for finding, value in zip(outputs.scored, stated, strict=True)
+                if value != UNKNOWN
+            },
+            source=str(source),
+        )
+        for own, label, stated, source in zip(
+            probabilities, frames.labels, frames.findings, frames.sources, strict=True
+        )
+    ]
+
+
+def split_mask(lesions: Mask, finding_count: int) -> NDArray[np.bool_]:
+    """With a last axis: each finding's boxes, and then all boxes."""
+    return np.asarray(lesions[..., None] & (1 << np.arange(finding_count + 1, dtype=np.int32)) > 0)
 
 
 def lung_framer(lung_finder: bytes, settings: Preprocessing) -> Framer:
@@ -50,27 +87,34 @@ def lung_framer(lung_finder: bytes, settings: Preprocessing) -> Framer:
     return frame
 
 
-def pack_frames(examples: list[Example], labels: list[str], frame: Framer, cache: Path) -> Frames:
+def pack_frames(examples: list[Example], outputs: Outputs, frame: Framer, cache: Path) -> Frames:
     """Frame each film once, and keep the frames for a run that resumes."""
+    labels, normal, findings = outputs.labels, outputs.normal, outputs.scored
     packed = cache.with_suffix(".npz")
-    if not packed.exists():
+    if not exists(packed):
         frames = usable(examples, cache.name, lambda file: frame(read_film(file)))
         draft = cache.with_suffix(".draft.npz")
         np.savez(
             draft,
             kept=list(frames),
             pixels=[pixels for pixels, _ in frames.values()],
-            lesions=[_mask(examples[index], box) for index, (_, box) in frames.items()],
+            lesions=[
+                _mask(examples[index], box, outputs.findings) for index, (_, box) in frames.items()
+            ],
         )
         draft.replace(packed)
 
     with np.load(packed) as arrays:
         kept = [examples[index] for index in arrays["kept"]]
-        check_none_lost(kept, labels, examples[0].split)
+        if examples[0].split in ("train", "val"):
+            check_none_lost(kept, labels, examples[0].split)
+        numbers = {label: number for number, label in enumerate(labels)}
+        shown = [[presence(each, name, labels, normal) for name in findings] for each in kept]
         return Frames(
             arrays["pixels"],
             arrays["lesions"],
-            np.array([labels.index(example.label) for example in kept], np.int32),
+            np.array([numbers.get(example.label, NO_LABEL) for example in kept], np.int32),
+            np.nan_to_num(np.array(shown, float), nan=UNKNOWN).astype(np.int8),
             np.array([example.source for example in kept]),
         )
 
@@ -90,14 +134,19 @@ def read_thumbnails(examples: list[Example], settings: Preprocessing) -> list[Im
     return [Image.fromarray(pixels) for pixels in thumbnails.values()]
 
 
-def _mask(example: Example, frame: Box) -> Pixels:
-    mask = Image.new("L", (MASK_SIDE, MASK_SIDE))
-    for lesion in example.lesions:
-        ImageDraw.Draw(mask).rectangle([edge * MASK_SIDE for edge in lesion.seen_from(frame)], 255)
-    return np.asarray(mask)
+def _mask(example: Example, frame: Box, findings: list[str]) -> Mask:
+    bits = {finding: 1 << number for number, finding in enumerate(findings)}
+    mask = np.zeros((MASK_SIDE, MASK_SIDE), np.int32)
+    for box, finding in example.lesions:
+        inside = Image.new("1", mask.shape)
+        ImageDraw.Draw(inside).rectangle([edge * MASK_SIDE for edge in box.seen_from(frame)], 1)
+        mask[np.asarray(inside)] |= 1 << len(findings) | bits.get(finding, 0)
+    return mask
 
 
-def usable(examples: list[Example], title: str, render: Callable[[Path], Made]) -> dict[int, Made]:
+def usable[Made](
+    examples: list[Example], title: str, render: Callable[[Path], Made]
+) -> dict[int, Made]:
     """By index. A film that cannot be read or framed is named and left out."""
     images = {}
     with progress(title, len(examples), keep=False) as bar:

@@ -10,13 +10,11 @@ from pathlib import Path
 
 import keras
 
-from cxrelay.files import make_folder, write_durably
+from cxrelay.files import exists, make_folder, write_durably
 from cxrelay_training.backbones import Start, find_weights
 from cxrelay_training.dataset import NORMAL, Example
 
 log = logging.getLogger(__name__)
-
-SCREEN_NAMES = {"covid": "COVID-19"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,10 +33,6 @@ class Job:
     def labels(self) -> list[str]:
         return sorted({example.label for example in self.train})
 
-    @property
-    def screen_names(self) -> dict[str, str]:
-        return {label: SCREEN_NAMES.get(label, label) for label in self.labels}
-
     def start(self, backbone: str) -> Start:
         return find_weights(backbone, self.weights, or_random=self.random_weights)
 
@@ -46,11 +40,13 @@ class Job:
         """Checkpoints resume a run only on the same films, labels and settings."""
         digest = hashlib.sha256(repr(settings).encode())
         for each in (*self.train, *self.val, *others):
-            digest.update(repr((each.label, each.split, each.source, each.lesions)).encode())
+            digest.update(
+                repr((each.label, each.split, each.source, each.lesions, each.findings)).encode()
+            )
             for file in filter(None, (each.path, each.lung_mask)):
                 digest.update(file.read_bytes())
         folder = self.checkpoints / digest.hexdigest()[:12]
-        doing = "Carrying on with" if folder.exists() else "Training on"
+        doing = "Carrying on with" if exists(folder) else "Training on"
         make_folder(folder, private=True)
         log.info("%s %d films. Checkpoints are in %s.", doing, len(self.train), folder)
         log.info("After Ctrl-C or a crash, the same command carries on from there.")
@@ -67,6 +63,6 @@ class Job:
 
 
 def once(file: Path, make: Callable[[], bytes]) -> bytes:
-    if not file.exists():
+    if not exists(file):
         write_durably(file, make())
     return file.read_bytes()

@@ -5,6 +5,7 @@ import math
 import keras
 from keras import layers, ops
 
+from cxrelay.manifest import Outputs
 from cxrelay_training.fitting import Tensor
 
 # Kernel, stride and width of the stem's ReLU layers. A linear 3x3 bottleneck follows them.
@@ -16,6 +17,7 @@ HEAD_WIDTH = 128
 LEAST_FIRING = 0.01  # of a film's pixels
 FIRES_AT = 0.1  # a few steps of int8 above zero
 NO_LESION = -4  # where a map's log-odds start: nearly every cell of nearly every film is clear
+RARE = -5.5  # the same for the map of one finding
 
 
 def convolve(x: Tensor, width: int, kernel: int, beta: float = 0, **options: int) -> Tensor:
@@ -130,12 +132,13 @@ def head_back() -> keras.Model:
     return keras.Model(activations, residual_stage(activations, HEAD_WIDTH, 2))
 
 
-def with_maps(back: keras.Model, label_count: int) -> keras.Model:
+def with_maps(back: keras.Model, outputs: Outputs) -> keras.Model:
     """Late stages, ending in the maps that `cxrelay.scoring.pool` reads."""
     activations = keras.Input(back.input_shape[1:])
-    maps = layers.Conv2D(label_count + 1, 1, kernel_initializer="zeros", dtype="float32")
+    start = [0] * len(outputs.labels) + [RARE] * len(outputs.findings) + [NO_LESION]
+    maps = layers.Conv2D(len(start), 1, kernel_initializer="zeros", dtype="float32")
     model = keras.Model(activations, maps(back(activations)))
-    maps.bias.assign([0] * label_count + [NO_LESION])
+    maps.bias.assign(start)
     return model
 
 

@@ -9,21 +9,25 @@ from pathlib import Path
 import keras
 
 from cxrelay import bundle
+from cxrelay.errors import CxrelayError
 from cxrelay.files import write_durably
+from cxrelay.findings import screen_names
 from cxrelay.framing import Preprocessing
+from cxrelay.manifest import Outputs
 from cxrelay_training import gate
 from cxrelay_training.backbones import Start
 from cxrelay_training.batches import Batches
 from cxrelay_training.card import model_card
 from cxrelay_training.dataset import NORMAL, Example
-from cxrelay_training.export import Export, Files, Opinions
-from cxrelay_training.frames import Frames, lung_framer, pack_frames
+from cxrelay_training.export import Export, Files, Scored
+from cxrelay_training.frames import MAX_FINDINGS, Frames, lung_framer, pack_frames
+from cxrelay_training.ground_truth import findings_to_learn, labels_to_learn
 from cxrelay_training.job import Job, once
 from cxrelay_training.lettering import train_lettering_finder
 from cxrelay_training.lungs import train_lung_finder
-from cxrelay_training.recipe import Recipe, Round
+from cxrelay_training.recipe import BundleRecipe, Round
 from cxrelay_training.stages import Networks
-from cxrelay_training.thresholds import for_any_site
+from cxrelay_training.thresholds import evidence_for_names, for_any_site
 
 log = logging.getLogger(__name__)
 
@@ -38,56 +42,72 @@ class BundleJob(Job):
 
     views: list[Example]
     left_out: str | None  # the source that the first round does without
-    recipe: Recipe
+    unseen: list[Example]  # of a source that nothing trains on; they choose thresholds and names
+    recipe: BundleRecipe
 
     def write_bundles(self, out: Path, left_out: Path) -> bundle.Bundle:
         """The bundle, and on the way one that has not seen the left-out source."""
-        starts = self.starts  # fail now, not an hour from now
+        backbones, outputs = self.backbones, self.outputs  # fail now, not an hour from now
         keras.utils.set_random_seed(0)
 
         train, val = self.frames(self.train), self.frames(self.val)
+        unseen = self.frames(self.unseen) if self.unseen else None
         with self.precision():
             guards = {bundle.LUNG_FINDER: self._lung_finder} | self._guards(train)
-            networks = Networks(self.recipe, starts, SETTINGS, len(self.labels))
+            networks = Networks(self.recipe, backbones, SETTINGS, outputs)
 
-        def teach(plan: Round, frames: Frames) -> None:
+        def teach(name: str, plan: Round, frames: Frames) -> None:
             batches = Batches(frames, self.labels.index(self.normal), SETTINGS)
-            networks.train(batches, plan, self.work)
+            networks.train(batches, plan, self.work / name)
 
-        def write(
-            folder: Path, plan: Round, train: Frames, val: Frames, unseen: Opinions
-        ) -> Export:
+        def write(folder: Path, name: str, train: Frames, val: Frames, earlier: Scored) -> Export:
             log.info("Converting to int8, for %s.", folder)
-            export = Export(networks, train, val, self.labels, self.normal, self.work / plan.name)
-            self._write(folder, guards, export, export.opinions(val), unseen, set(train.sources))
+            export = Export(networks, train, val, outputs, self.work / name)
+            elsewhere = earlier.joined(export.scored(unseen))
+            self._write(folder, guards, export, export.scored(val), elsewhere, set(train.sources))
             return export
 
         log.info("Two rounds follow, each of teacher, stem and members. The stems take longest.")
-        unseen = Opinions([], [])
+        left_out_films = Scored([], [])
         if self.left_out is None:
-            teach(self.recipe.first, train)
+            teach("first", self.recipe.first, train)
         else:
             fewer, fewer_val = (each[each.sources != self.left_out] for each in (train, val))
-            teach(self.recipe.first, fewer)
-            export = write(left_out, self.recipe.first, fewer, fewer_val, unseen)
-            unseen = export.opinions(train[train.sources == self.left_out])
-        teach(self.recipe.second, train)
-        write(out, self.recipe.second, train, val, unseen)
+            teach("first", self.recipe.first, fewer)
+            export = write(left_out, "first", fewer, fewer_val, left_out_films)
+            left_out_films = export.scored(train[train.sources == self.left_out])
+        teach("second", self.recipe.second, train)
+        write(out, "second", train, val, left_out_films)
         return bundle.Bundle(out)
 
     def frames(self, examples: list[Example]) -> Frames:
         cache = self.work / f"{examples[0].split}-frames"
-        return pack_frames(examples, self.labels, lung_framer(self._lung_finder, SETTINGS), cache)
+        return pack_frames(examples, self.outputs, lung_framer(self._lung_finder, SETTINGS), cache)
 
     @cached_property
-    def starts(self) -> list[Start]:
-        return [self.start(name) for name in self.recipe.backbones]
+    def labels(self) -> list[str]:
+        return labels_to_learn(self.train)
+
+    @cached_property
+    def outputs(self) -> Outputs:
+        findings = findings_to_learn(self.train, self.val, self.normal)
+        if len(findings) > MAX_FINDINGS:
+            raise CxrelayError(
+                f"A bundle has at most {MAX_FINDINGS} findings, and these films have "
+                f"{len(findings)}. Choose the labels with --labels."
+            )
+        return Outputs(self.labels, self.normal, findings)
+
+    @cached_property
+    def backbones(self) -> dict[str, Start]:
+        return {name: self.start(name) for name in (self.recipe.teacher, *self.recipe.members)}
 
     @cached_property
     def work(self) -> Path:
-        unusual: list[object] = [start.name for start in self.starts if not start.weights]
+        unusual: list[object] = [name for name, each in self.backbones.items() if not each.weights]
         unusual += {self.normal, self.weights} - {NORMAL, None}
-        return self.folder_for((self.recipe, self.left_out, *sorted(map(str, unusual))), self.views)
+        settings = self.recipe, self.left_out, *sorted(map(str, unusual))
+        return self.folder_for(settings, [*self.views, *self.unseen])
 
     @cached_property
     def _lung_finder(self) -> bytes:
@@ -126,24 +146,30 @@ class BundleJob(Job):
         folder: Path,
         guards: Files,
         export: Export,
-        seen: Opinions,
-        unseen: Opinions,
+        held_out: Scored,
+        unseen: Scored,
         sources: set[str],
     ) -> None:
+        findings, evidence = self.outputs.findings, evidence_for_names(unseen.ensemble)
+        proven = sorted({each.finding for each in evidence if each.holds})
         written = bundle.write_bundle(
             folder,
             guards | export.files,
             purpose=self.recipe.purpose,
-            labels=self.screen_names,
+            labels=screen_names(self.labels),
             normal=self.normal,
+            findings=screen_names(findings),
+            independent_findings=True,
+            named=proven if self.unseen else findings,
             preprocessing=SETTINGS,
             feature_shape=export.feature_shape,
-            members=self.recipe.backbones,
-            thresholds=for_any_site(seen.ensemble, unseen.ensemble, self.normal),
-            head_thresholds=for_any_site(seen.head, unseen.head, self.normal),
+            members=self.recipe.members,
+            thresholds=for_any_site(held_out.ensemble, unseen.ensemble),
+            head_thresholds=for_any_site(held_out.head, unseen.head),
         )
         examples = [each for each in self.train + self.val if each.source in sources]
-        origins = {start.name: start.origin for start in self.starts}
+        origins = {name: start.origin for name, start in self.backbones.items()}
         rows = {name: (origins.get(name, ""), each) for name, each in export.accuracies().items()}
-        card = model_card(written, examples, rows, TRIAL_NOTE * (self.recipe.purpose == "trial"))
+        note = TRIAL_NOTE * (self.recipe.purpose == "trial")
+        card = model_card(written, examples, rows, note, evidence)
         write_durably(folder / bundle.MODEL_CARD, card.encode())

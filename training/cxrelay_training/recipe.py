@@ -1,58 +1,181 @@
-"""How long and how hard each stage trains."""
+"""A recipe says what to train, and for how long. Each is one small TOML file in `recipes/`."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+import re
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from cxrelay.bundle import Purpose
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import NonNegativeFloat as Weight
+from pydantic import PositiveFloat as Positive
+from pydantic import PositiveInt as Count
+
+from cxrelay.errors import CxrelayError
+from cxrelay.manifest import Purpose
+
+RECIPES = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
+RULES = ("vote", "average", "weighted", "stacker", "bagging", "logistic", "svm", "knn")
 
 
-class Stage(NamedTuple):
-    epochs: float
-    rate: float
+class Committee(NamedTuple):
+    """A rule over every member, or over the most accurate few."""
+
+    rule: str
+    size: int | None = None
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        if not (match := re.fullmatch(rf"({'|'.join(RULES)})(?: of ([1-9]\d*))?", name)):
+            raise ValueError(f"{name!r} is not RULE or 'RULE of N'. Rules: {', '.join(RULES)}")
+        return cls(match[1], int(match[2]) if match[2] else None)
 
 
-class Round(NamedTuple):
-    name: str
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Stage(Table):
+    epochs: Positive
+    rate: Positive
+
+
+class Round(Table):
     teacher: Stage
     stem: Stage
     members: Stage
-    hint: float  # the weight of following the teacher, against that of the labels
-    dead_cost: float = 0  # wakes the channels that the price of non-zeros has switched off
+    hint: Weight  # of following the teacher, against that of the labels
+    dead_cost: Weight = 0  # wakes the channels that the cost of non-zeros has switched off
 
 
-# The first round leaves one source out. The second carries on with them all.
-FIRST = Round("first", Stage(6, 1e-3), Stage(11, 6e-3), Stage(1.5, 6e-4), hint=1)
-SECOND = Round("second", Stage(3, 6e-4), Stage(12, 4e-3), Stage(7, 6e-4), hint=0.5, dead_cost=0.05)
+class BundleRecipe(Table):
+    """A teacher, then a stem and a head that learn from it, then members on that stem."""
+
+    kind: Literal["bundle"]
+    purpose: Purpose = Field("general", repr=False)  # no checkpoint depends on it
+    teacher: str
+    teacher_side: int = Field(ge=32, le=1024, multiple_of=32)
+    members: tuple[str, ...] = Field(min_length=1)
+    focus: dict[str, Weight]  # the members that learn by focal loss, each with its exponent
+    echoes: Count  # how often the stem learns from each batch that the teacher has read
+    lung_steps: Count
+    gate_steps: Count
+    lettering_steps: Count
+    byte_budget: Positive  # for the mean of the coded features; a message adds 38 bytes
+    byte_cost: Weight
+    nonzero_budget: Weight  # free below this, or the stem goes on to switch channels off
+    nonzero_cost: Weight
+    first: Round  # leaves one source out
+    second: Round  # carries on with them all
 
 
-@dataclass(frozen=True)
-class Recipe:
-    purpose: Purpose = field(default="general", repr=False)  # no checkpoint depends on it
-    backbones: tuple[str, ...] = ("resnet18", "mobilenetv2", "densenet121")  # the first teaches
-    teacher_side: int = 160
-    lung_steps: int = 2500
-    gate_steps: int = 1500
-    lettering_steps: int = 2500
-    first: Round = FIRST
-    second: Round = SECOND
-    byte_budget: float = 420  # for the mean of the coded features; a message adds 38 bytes
-    byte_cost: float = 1.5e-3
-    nonzero_budget: float = 0.24  # free below this, or the stem goes on to switch channels off
-    nonzero_cost: float = 2
+class Head(Table):
+    """What follows a backbone, in this order."""
+
+    convolution: int = Field(0, ge=0)  # the width of a 3 x 3 layer, if there is one
+    flat: bool = False  # one layer reads every cell of the grid, in place of all that is below
+    dense: tuple[Count, ...] = ()
+    dropout: tuple[Annotated[float, Field(ge=0, lt=1)], ...] = ()  # after each dense layer
+    norm: bool = False
 
 
-_GLANCE = Stage(0.05, 1e-3)
+class Phase(Table):
+    share: Positive = 1  # of the epochs
+    batch: Count
+    rate: Positive
+    coarse: bool = False  # learn only whether a film is normal
 
-RECIPES = {
-    "standard": Recipe(),
-    "trial": Recipe(
-        purpose="trial",
-        backbones=("resnet18", "mobilenetv2"),
-        teacher_side=64,
-        lung_steps=300,
-        gate_steps=10,
-        lettering_steps=10,
-        first=Round("first", _GLANCE, _GLANCE, _GLANCE, hint=1),
-        second=Round("second", _GLANCE, _GLANCE, _GLANCE, hint=1, dead_cost=0.05),
-    ),
+
+class PaperRecipe(Table):
+    combiners: tuple[str, ...] = Field(min_length=1)  # the first decides
+    emphasis: dict[str, Positive] = Field({})  # extra weight on a label, when a combiner is fitted
+
+    @field_validator("combiners")
+    @classmethod
+    def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            Committee.named(name)
+        return names
+
+
+class Ensemble(PaperRecipe):
+    """Networks that each learn alone, and rules that combine them."""
+
+    kind: Literal["networks"] = "networks"
+    members: tuple[str, ...] = Field(min_length=1)
+    side: int = Field(224, ge=32, le=1024)
+    fuzzy_colour: bool = False
+    head: Head
+    frozen: bool = False  # a pretrained backbone stays as it is, so its features are made once
+    epochs: Positive
+    phases: tuple[Phase, ...] = Field(min_length=1)
+    patience: Count | None = None  # epochs with no better loss on val, before stopping early
+    undersample: bool = False
+    class_weights: bool = False
+    teachers: dict[str, str] = Field({})  # a member, and the earlier one that it learns from
+
+
+class Textures(PaperRecipe):
+    """Bags of classifiers on a CT slice's features, a fine-tuned network, and a meta-model."""
+
+    kind: Literal["textures"]
+    backbone: str  # gives the CNN features, as it was published
+    network: str  # is fine-tuned on the slices
+    epochs: Positive
+    clusters: Count  # at most, in each family
+    selected: float = Field(gt=0, le=1)  # the share of the clusters that is kept
+
+
+type Recipe = BundleRecipe | Ensemble | Textures
+KINDS: dict[str, type[Recipe]] = {
+    "bundle": BundleRecipe,
+    "networks": Ensemble,
+    "textures": Textures,
 }
+
+
+def read_recipe(name: str, changes: Sequence[str] = (), *, gpu: bool = False) -> Recipe:
+    """`changes` are the user's, as KEY=VALUE. With `gpu`, the file's own [gpu] table counts too."""
+    fields = _read_file(name, gpu=gpu)
+    kind = KINDS[fields.get("kind", "networks")]
+    for change in changes:
+        key, _, text = (part.strip() for part in change.partition("="))
+        *tables, last = key.split(".")
+        place = fields
+        for table in tables:
+            place = place.setdefault(table, {})
+            if not isinstance(place, dict):
+                raise CxrelayError(f"--set {change}: {table} has no keys. Set it as a whole.")
+        place[last] = _value(text, listed=isinstance(place.get(last), list))
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise CxrelayError(
+            f"--set {'.'.join(map(str, fault['loc']))}: {fault['msg']}. "
+            f"The keys of {name} are {', '.join(kind.model_fields)}."
+        ) from error
+
+
+def _read_file(name: str, *, gpu: bool = False) -> dict[str, Any]:
+    fields = tomllib.loads(RECIPES[name].read_text("utf-8"))
+    for_gpu = fields.pop("gpu", {})
+    base = _read_file(fields.pop("extends")) if "extends" in fields else {}
+    return _merged(_merged(base, fields), for_gpu if gpu else {})
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    return base | {
+        key: _merged(base.get(key, {}), value) if isinstance(value, dict) else value
+        for key, value in changes.items()
+    }
+
+
+def _value(text: str, *, listed: bool) -> Any:
+    """TOML, or else bare words, as a shell leaves them."""
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        words = [word.strip() for word in text.strip("[]").split(",")]
+        return words if listed else text
+    return [value] if listed and not isinstance(value, list) else value

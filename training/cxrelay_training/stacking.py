@@ -8,6 +8,7 @@ from keras import layers, ops
 from numpy.typing import NDArray
 
 from cxrelay_training.fitting import Objective, Tensor, Terms, fit
+from cxrelay_training.frames import Frames
 
 STEPS = 400
 # How many films' worth of evidence it takes to pull the stacker away from a plain average.
@@ -15,32 +16,35 @@ PULL_TO_AVERAGE = 10
 
 
 def fit_stacker(
-    logits: NDArray[np.float32], labels: NDArray[np.int32], normal: int, checkpoint: Path
+    logits: NDArray[np.float32], films: Frames, normal: int, checkpoint: Path
 ) -> keras.Model:
-    """Two logistic regressions: one for the labels, and one for abnormality.
+    """Logistic regressions: one for the labels, one for each finding, and one for abnormality.
 
-    Abnormality never sees the labels' logits, which can know a film's source by its look.
+    All but the first see only their own logits, as the labels' can know a film's source.
     """
     _, members, outputs = logits.shape
+    stated = films.with_abnormality(normal)
+    count = outputs - stated.shape[1]  # of labels
     votes = keras.Input((members, outputs))
-    which, whether = layers.Dense(outputs - 1, "softmax"), layers.Dense(1, "sigmoid")
-    by_label = which(layers.Flatten()(layers.Activation("log_softmax")(votes[..., :-1])))
-    stacker = keras.Model(votes, layers.Concatenate()([by_label, whether(votes[..., -1])]))
+    which = layers.Dense(count, "softmax")
+    whether = layers.EinsumDense("bmo,mo->bo", outputs - count, "sigmoid", bias_axes="o")
+    by_label = which(layers.Flatten()(layers.Activation("log_softmax")(votes[..., :count])))
+    stacker = keras.Model(votes, layers.Concatenate()([by_label, whether(votes[..., count:])]))
     averages = [
-        (layer.kernel, np.tile(np.eye(layer.units, dtype=np.float32), (members, 1)) / members)
-        for layer in (which, whether)
+        (which.kernel, np.tile(np.eye(count, dtype=np.float32), (members, 1)) / members),
+        (whether.kernel, np.full(whether.kernel.shape, 1 / members, np.float32)),
     ]
     for kernel, average in averages:
         kernel.assign(average)
 
-    def terms(logits: Tensor, labels: Tensor, sick: Tensor) -> Terms:
-        chances = stacker(logits)
-        misfit = ops.sparse_categorical_crossentropy(labels, chances[:, :-1])
-        misfit += ops.binary_crossentropy(sick, chances[:, -1])
+    def terms(logits: Tensor, labels: Tensor, present: Tensor, known: Tensor) -> Terms:
+        probabilities = stacker(logits)
+        misfit = ops.categorical_crossentropy(labels, probabilities[:, :count])
+        misfit += ops.sum(known * ops.binary_crossentropy(present, probabilities[:, count:]), -1)
         drift = sum(ops.sum(ops.square(kernel - average)) for kernel, average in averages)
-        return {"loss": ops.mean(misfit) + pull * drift}
+        return {"loss": ops.mean(misfit) + PULL_TO_AVERAGE / len(films) * drift}
 
-    pull = PULL_TO_AVERAGE / len(labels)
-    batch = logits, labels, (labels != normal).astype(np.float32)
+    truths = films.labels[:, None] == np.arange(count), stated == 1, stated >= 0
+    batch = logits, *(each.astype(np.float32) for each in truths)
     fit(Objective([stacker], terms), lambda _: batch, steps=STEPS, rate=2e-2, checkpoint=checkpoint)
     return stacker

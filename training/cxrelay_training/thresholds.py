@@ -1,23 +1,36 @@
-"""Screening thresholds for a wanted sensitivity."""
+"""Screening thresholds, and which findings a bundle may name, from films whose truth is known."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from cxrelay.bundle import Thresholds
-from cxrelay.scoring import Opinion
+import numpy as np
 
-# With the shipped thresholds, these shares of diseased films should reach a clinician.
-OVERALL_SENSITIVITY = 0.965
-SOURCE_SENSITIVITY = 0.90  # WHO's minimum for a tuberculosis triage test
+from cxrelay.findings import TUBERCULOSIS
+from cxrelay.manifest import Thresholds
+from cxrelay.scoring import Prediction
+from cxrelay_training.evaluation.metrics import auc
+
+SENSITIVITY = 0.90  # WHO's minimum for a tuberculosis triage test
+NAMING_SENSITIVITY = 0.75
+MAX_NORMAL_NAMED = 0.05  # the share of a source's normal films that may get one finding's name
+MAX_NORMAL_HIGH = 0.04  # and the share that all high scores together may hold back
+MAX_ABSENT_HIGH = 0.02  # of all films without a finding, the diseased ones too
+# What a finding must show at an unseen hospital to be named.
+MIN_AUC, MIN_CASES = 0.80, 30
 
 
-class Known(NamedTuple):
-    """A model's opinion of a film whose label is known."""
+class ScoredFilm(NamedTuple):
+    """A model's prediction for a film, beside what is known of it."""
 
-    opinion: Opinion
-    label: str
+    prediction: Prediction
+    is_sick: bool
+    findings: dict[str, bool]  # without those that are unknown
     source: str = ""
+
+
+type Films = Sequence[ScoredFilm]
 
 
 def catching(scores: Iterable[float], sensitivity: float) -> float:
@@ -29,74 +42,136 @@ def catching(scores: Iterable[float], sensitivity: float) -> float:
     return ranked[max(0, math.floor((len(ranked) + 1) * (1 - sensitivity) + 1e-9) - 1)]
 
 
+def sparing(scores: Sequence[float], share: float) -> float:
+    """The lowest threshold that at most this share of these scores reach."""
+    if not scores:
+        return 0
+    return min(1, sorted(scores, reverse=True)[math.floor(share * len(scores))] + 1e-6)
+
+
 def films_needed(sensitivity: float) -> int:
     return math.ceil(1 / (1 - sensitivity) - 1e-9) - 1
 
 
-def for_sensitivity(films: Sequence[Known], base: Thresholds, sensitivity: float) -> Thresholds:
-    """Each finding among the films is flagged this often. No other is flagged less often."""
-    by_finding = {
-        finding: opinions
-        for finding in base.findings
-        if (opinions := [film.opinion for film in films if film.label == finding])
-    }
-    abnormality = min(
-        catching((each.abnormality for each in opinions), sensitivity)
-        for opinions in by_finding.values()
-    )
-    if by_finding.keys() != base.findings.keys():  # a higher one would let more of those pass
-        abnormality = min(abnormality, base.abnormality)
-    return Thresholds(
-        abnormality=abnormality,
-        findings=base.findings
-        | {
-            finding: _flagging(finding, opinions, abnormality, sensitivity)
-            for finding, opinions in by_finding.items()
-        },
-    )
+def for_sensitivity(
+    films: Films, base: Thresholds, sensitivity: float, diseases: Iterable[str]
+) -> Thresholds:
+    """Each finding that enough films show is caught this often. No other is caught less often.
 
-
-def for_any_site(films: Sequence[Known], left_out: Sequence[Known], normal: str) -> Thresholds:
-    """From held-out films, and from a source's films as a model that never saw it scored them.
-
-    A finding can be flagged for the look of its source. That counts overall, but within each source
-    that has normal films too, `abnormality` must catch the diseased by itself.
+    `abnormality` may rise only if the films show all `diseases`, or more of the rest would pass.
     """
-    sick = [film for film in films if film.label != normal]
-    unseen = [film for film in left_out if film.label != normal]
-    mixed = {film.source for film in films if film.label == normal}
-    sources = [[film for film in sick if film.source == name] for name in mixed] + [unseen]
-    overall = (1 if _likeliest(each) != normal else each.abnormality for each, *_ in sick)
-    abnormality = min(
-        0.5,
-        catching(overall, OVERALL_SENSITIVITY),
-        *(
-            catching((film.opinion.abnormality for film in source), SOURCE_SENSITIVITY)
-            for source in filter(None, sources)
-        ),
+    by_finding = {
+        finding: cases
+        for finding in base.findings
+        if len(cases := _with(finding, films)) >= films_needed(sensitivity)
+    }
+    groups = [[film for film in films if film.is_sick], *by_finding.values()]
+    abnormality = min(catching(_abnormality(group), sensitivity) for group in groups)
+    if not set(diseases) <= by_finding.keys():
+        abnormality = min(abnormality, base.abnormality)
+    flagging = {
+        finding: _flagging(finding, cases, abnormality, sensitivity)
+        for finding, cases in by_finding.items()
+    }
+    changes = {"abnormality": abnormality, "findings": base.findings | flagging}
+    if base.sputum is not None and (cases := by_finding.get(TUBERCULOSIS, [])):
+        changes["sputum"] = catching(_scores(TUBERCULOSIS, cases), sensitivity)
+    return base.model_copy(update=changes)
+
+
+def for_any_site(held_out: Films, unseen: Films) -> Thresholds:
+    """From `val`, and from hospitals that the model which scored them never trained on.
+
+    Sensitivity is set at the unseen hospitals, if they have the disease. False alarms are limited
+    at every source.
+    """
+    everyone = [*held_out, *unseen]
+    findings = list(held_out[0].prediction.findings)
+    normal = _by_source([film for film in everyone if not film.is_sick])
+
+    def reaching(finding: str, sensitivity: float) -> float:
+        cases = _with(finding, unseen)
+        cases = cases if len(cases) >= MIN_CASES else _with(finding, held_out)
+        return catching(_scores(finding, cases), sensitivity)
+
+    def sparing_normal(finding: str, share: float) -> float:
+        return max(sparing(_scores(finding, source), share) for source in normal)
+
+    flagging = {
+        each: max(reaching(each, NAMING_SENSITIVITY), sparing_normal(each, MAX_NORMAL_NAMED))
+        for each in findings
+    }
+    high = {
+        each: max(
+            flagging[each],
+            sparing_normal(each, MAX_NORMAL_HIGH / len(findings)),
+            sparing(_scores(each, _with(each, everyone, present=False)), MAX_ABSENT_HIGH),
+        )
+        for each in findings
+    }
+    sick = _by_source([film for film in unseen if film.is_sick] or _sick_beside_normal(held_out))
+    return Thresholds(
+        abnormality=min(0.5, *(catching(_abnormality(each), SENSITIVITY) for each in sick)),
+        findings=flagging,
+        high=high,
+        sputum=reaching(TUBERCULOSIS, SENSITIVITY) if TUBERCULOSIS in findings else None,
     )
-    findings: dict[str, float] = {}
-    for group in (sick, unseen):
-        for finding in sorted({film.label for film in group}):
-            opinions = [film.opinion for film in group if film.label == finding]
-            reached = _flagging(finding, opinions, abnormality, SOURCE_SENSITIVITY)
-            findings[finding] = min(reached, findings.get(finding, 1))
-    return Thresholds(abnormality=abnormality, findings=findings)
 
 
-def _flagging(
-    finding: str, opinions: list[Opinion], abnormality: float, sensitivity: float
-) -> float:
-    """`decide` flags the likeliest label, and on an abnormal film any finding at its threshold."""
-    reachable = [
-        1 if _likeliest(each) == finding else each.probabilities[finding]
-        for each in opinions
-        if _likeliest(each) == finding or each.abnormality >= abnormality
-    ]
-    # Those that no threshold can flag use up the misses that are allowed.
-    lost = [min(reachable, default=0.5)] * (len(opinions) - len(reachable))
+class Evidence(NamedTuple):
+    """How well one finding's score held at one unseen hospital."""
+
+    finding: str
+    source: str
+    cases: int
+    auc: float
+
+    @property
+    def holds(self) -> bool:
+        return self.cases >= MIN_CASES and self.auc >= MIN_AUC
+
+
+def evidence_for_names(unseen: Films) -> list[Evidence]:
+    found = []
+    for films in _by_source(unseen):
+        for finding in films[0].prediction.findings:
+            cases, controls = _with(finding, films), _with(finding, films, present=False)
+            if cases and controls:
+                scores = np.array(_scores(finding, cases + controls))
+                truth = np.arange(len(scores)) < len(cases)
+                (area,) = auc(np.ones((1, len(scores))), truth, scores)
+                found.append(Evidence(finding, films[0].source, len(cases), float(area)))
+    return found
+
+
+def _flagging(finding: str, cases: Films, abnormality: float, sensitivity: float) -> float:
+    """Only an abnormal film is flagged, so the others use up the misses that are allowed."""
+    reachable = _scores(finding, [f for f in cases if f.prediction.abnormality >= abnormality])
+    lost = [min(reachable)] * (len(cases) - len(reachable))
     return min(0.5, catching(lost + reachable, sensitivity))
 
 
-def _likeliest(opinion: Opinion) -> str:
-    return max(opinion.probabilities, key=opinion.probabilities.__getitem__)
+def _sick_beside_normal(films: Films) -> Films:
+    """A source with no normal films can be caught by its look, so it counts only if all are so."""
+    mixed = {film.source for film in films if not film.is_sick}
+    sick = [film for film in films if film.is_sick]
+    return [film for film in sick if film.source in mixed] or sick
+
+
+def _by_source(films: Films) -> list[list[ScoredFilm]]:
+    sources = defaultdict(list)
+    for film in films:
+        sources[film.source].append(film)
+    return list(sources.values())
+
+
+def _with(finding: str, films: Films, *, present: bool = True) -> list[ScoredFilm]:
+    return [film for film in films if film.findings.get(finding) is present]
+
+
+def _scores(finding: str, films: Films) -> list[float]:
+    return [film.prediction.findings[finding] for film in films]
+
+
+def _abnormality(films: Films) -> list[float]:
+    return [film.prediction.abnormality for film in films]

@@ -7,11 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from cxrelay.errors import CxrelayError
+from cxrelay.files import is_folder
 from cxrelay.folders import is_clutter, walk_files
 from cxrelay_training.dataset import (
     NORMAL,
     SPLITS,
     Example,
+    in_words,
     manifest_of,
     read_examples,
 )
@@ -22,12 +24,14 @@ MIN_LEFT_OUT = 50  # normal films, and as many diseased
 
 
 def read_training_set(
-    data: Path, labels: str | None = None, normal: str | None = NORMAL
+    *sets: Path, labels: str | None = None, normal: str | None = NORMAL
 ) -> list[Example]:
-    """Checked. With no `normal` asked for, the films need not have one."""
-    if not labels and not manifest_of(data):
-        _check_none_empty(data)
-    examples = read_examples(data, labels)
+    """With no `normal` asked for, the films need not have one."""
+    for each in sets:
+        if not labels and not manifest_of(each):
+            _check_none_empty(each)
+    data = in_words(sets)
+    examples = read_examples(*sets, labels=labels)
     found = sorted({example.label for example in examples})
     if len(found) < 2:
         raise CxrelayError(
@@ -39,7 +43,7 @@ def read_training_set(
             f"{data} needs films labelled `{normal}`, or --normal to name the label that is no "
             f"finding. Labels found: {', '.join(found)}."
         )
-    return checked_for_training(examples, str(data))
+    return examples
 
 
 def checked_for_training(examples: list[Example], where: str) -> list[Example]:
@@ -64,7 +68,7 @@ def checked_for_training(examples: list[Example], where: str) -> list[Example]:
                 )
     split_of: dict[str, str] = {}
     for example in examples:
-        if (split := split_of.setdefault(example.group, example.split)) != example.split:
+        if (split := split_of.setdefault(example.patient, example.split)) != example.split:
             raise CxrelayError(
                 f"{where}: the group {example.group!r} is in both {split} and {example.split}. "
                 "A patient's films belong in one split."
@@ -98,6 +102,21 @@ def source_to_leave_out(
     return wanted
 
 
+def set_unseen_aside(
+    examples: list[Example], source: str | None, normal: str
+) -> tuple[list[Example], list[Example]]:
+    """The films of all other sources, and the first half of this one's."""
+    unseen = [replace(each, split="external") for each in examples if each.source == source]
+    unseen = [each for each in unseen if each.half == 1]
+    if source and {each.label == normal for each in unseen} != {True, False}:
+        sources = ", ".join(sorted({each.source for each in examples} - {""})) or "none"
+        raise CxrelayError(
+            f"--unseen needs a source with normal and diseased films in its first half, and "
+            f"{source!r} is not one. Sources: {sources}."
+        )
+    return [each for each in examples if each.source != source], unseen
+
+
 def read_views(sets: Sequence[Path]) -> list[Example]:
     """The gate's training images. Any label but frontal and lateral chest means "other"."""
     views = [each for data in sets for each in read_examples(data) if each.split == "train"]
@@ -111,7 +130,7 @@ def read_views(sets: Sequence[Path]) -> list[Example]:
 
 def _check_none_empty(folder: Path) -> None:
     for each in sorted(folder.iterdir()):
-        if not each.is_dir() or is_clutter(each.name):
+        if not is_folder(each) or is_clutter(each.name):
             continue
         if each.name.lower() in SPLITS:
             _check_none_empty(each)
@@ -123,14 +142,14 @@ def _set_val_aside(examples: list[Example]) -> list[Example]:
     groups = defaultdict(set)
     for example in examples:
         if example.split == "train":
-            groups[example.label].add(example.group)
+            groups[example.label].add(example.patient)
     chosen: set[str] = set()
     for names in groups.values():
         shuffled = sorted(names, key=lambda name: hashlib.sha256(repr(name).encode()).digest())
         chosen.update(shuffled[: max(1, round(VAL_SHARE * len(names)))])
     return [
         replace(example, split="val")
-        if example.split == "train" and example.group in chosen
+        if example.split == "train" and example.patient in chosen
         else example
         for example in examples
     ]

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
-from cxrelay.bundle import Manifest
+from cxrelay.manifest import Manifest
 from cxrelay.errors import CxrelayError, InvalidError
 from cxrelay.result import Outcome, Verdict, verdict_headline
 from cxrelay.topics import Kind

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
-from cxrelay.bundle import Manifest
 from cxrelay.decision import decide
-from cxrelay.framing import Box, Frame
+from cxrelay.framing import Frame
 from cxrelay.heat import smoothed
+from cxrelay.manifest import Manifest
 from cxrelay.result import Result
-from cxrelay.scoring import Opinion, Scores
-from cxrelay_training.dataset import Example
+from cxrelay.scoring import Prediction, Scores
+from cxrelay_training.dataset import Example, Lesion
 
 
 class Hit(NamedTuple):
@@ -29,7 +29,7 @@ class Reading:
 
     ensemble: Scores
     head: Scores
-    lungs_blanked: Opinion
+    lungs_blanked: Prediction
     under_15: bool
     payload_bytes: int
     peak_in_lungs: Hit
@@ -41,7 +41,7 @@ class Observation:
     example: Example
     result: Result
     # The whole model's, then each part's own, such as a member's. A refused film has none.
-    opinions: dict[str, Opinion] = field(default_factory=dict)
+    opinions: dict[str, Prediction] = field(default_factory=dict)
     reading: Reading | None = None
 
     @classmethod
@@ -52,7 +52,7 @@ class Observation:
         return cls(example, result, opinions, reading)
 
     @property
-    def opinion(self) -> Opinion:
+    def opinion(self) -> Prediction:
         return next(iter(self.opinions.values()))
 
 
@@ -74,11 +74,11 @@ def lung_mask(frame: Frame) -> NDArray[np.bool_]:
     return np.asarray(Image.fromarray(frame.lungs).resize(frame.pixels.shape)) > 0.5
 
 
-def lesion_mask(frame: Frame, lesions: tuple[Box, ...]) -> NDArray[np.bool_]:
+def lesion_mask(frame: Frame, lesions: tuple[Lesion, ...]) -> NDArray[np.bool_]:
     y, x = (np.indices(frame.pixels.shape, sparse=True)[axis] + 0.5 for axis in (0, 1))
     mask = np.zeros(frame.pixels.shape, bool)
     for lesion in lesions:
-        left, top, right, bottom = np.multiply(lesion.seen_from(frame.box), len(mask))
+        left, top, right, bottom = np.multiply(lesion.box.seen_from(frame.box), len(mask))
         mask |= (left <= x) & (x <= right) & (top <= y) & (y <= bottom)
     return mask
 

@@ -1,22 +1,23 @@
 """A copy of a bundle, with thresholds that suit one site's films."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from pathlib import Path
 
-from cxrelay.bundle import MODEL_CARD, Bundle, write_bundle
+from cxrelay.bundle import Bundle
+from cxrelay.bundle_copy import copy_for_site
 from cxrelay.errors import CxrelayError
-from cxrelay.files import write_durably
-from cxrelay_training.evaluation.observation import Observation
-from cxrelay_training.thresholds import Known, films_needed, for_sensitivity
+from cxrelay.manifest import Thresholds
+from cxrelay.scoring import Scores
+from cxrelay_training.evaluation.observation import Observation, Reading
+from cxrelay_training.ground_truth import known_findings
+from cxrelay_training.thresholds import ScoredFilm, films_needed, for_sensitivity
 
-CARD = """\
-# Model card: bundle {new}
-
-This is bundle {old} with its thresholds set on {count} diseased films of one site, for a
-sensitivity of {sensitivity:.1%}. The shares of films that pass, below, were measured before that.
-
-"""
+CHANGE = (
+    "Its thresholds were set on {count} diseased films, for a sensitivity of {sensitivity:.1%}. "
+    "The shares of films that pass, below, were measured before that."
+)
 
 
 def check_enough(labels: Sequence[str], normal: str, sensitivity: float) -> None:
@@ -35,22 +36,25 @@ def write_for_site(
 ) -> Bundle:
     manifest = bundle.manifest
     sick = [
-        (film.reading, film.example.label)
+        (film.reading, film.example)
         for film in films
         if film.reading and film.example.label != manifest.normal
     ]
-    check_enough([label for _, label in sick], manifest.normal, sensitivity)
-    by_ensemble = [Known(reading.ensemble.stacked, label) for reading, label in sick]
-    by_head = [Known(reading.head.stacked, label) for reading, label in sick]
-    fields = manifest.model_dump(exclude={"sha256"}) | {
-        "purpose": "trial" if manifest.purpose == "trial" else "site",
-        "thresholds": for_sensitivity(by_ensemble, manifest.thresholds, sensitivity),
-        "head_thresholds": for_sensitivity(by_head, manifest.head_thresholds, sensitivity),
-    }
-    written = write_bundle(folder, {name: bundle.read(name) for name in manifest.sha256}, **fields)
-    note = CARD.format(new=written.id, old=bundle.id, count=len(sick), sensitivity=sensitivity)
-    card = bundle.folder / MODEL_CARD
-    write_durably(
-        folder / MODEL_CARD, note.encode() + (card.read_bytes() if card.exists() else b"")
+    check_enough([example.label for _, example in sick], manifest.normal, sensitivity)
+
+    def fitted(base: Thresholds, scores: Callable[[Reading], Scores]) -> Thresholds:
+        scored = [
+            ScoredFilm(scores(reading).stacked, True, known_findings(example, manifest.outputs))
+            for reading, example in sick
+        ]
+        return for_sensitivity(
+            scored, base, sensitivity, manifest.labels.keys() - {manifest.normal}
+        )
+
+    return copy_for_site(
+        bundle,
+        folder,
+        CHANGE.format(count=len(sick), sensitivity=sensitivity),
+        thresholds=fitted(manifest.thresholds, attrgetter("ensemble")),
+        head_thresholds=fitted(manifest.head_thresholds, attrgetter("head")),
     )
-    return written

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from cxrelay.bundle import Manifest
+from cxrelay.manifest import Manifest
 from cxrelay.result import Review
-from cxrelay.scoring import Opinion
+from cxrelay.scoring import Prediction
 from cxrelay_training.evaluation import metrics
 from cxrelay_training.evaluation.metrics import Figures, Flags, Floats, plain
 from cxrelay_training.evaluation.observation import Hit, Observation
@@ -33,7 +33,7 @@ class Sheet:
         self,
         films: Sequence[Observation],
         task: Task,
-        view: Callable[[Observation], Opinion] = lambda film: film.opinion,
+        view: Callable[[Observation], Prediction] = lambda film: film.opinion,
     ) -> None:
         labels = list(task.labels)
         self.patients = [film.example.group for film in films]
@@ -184,11 +184,11 @@ def _figures(films: Sequence[Observation], task: Task) -> Json:
     }
 
 
-def _part(name: str, film: Observation) -> Opinion:
+def _part(name: str, film: Observation) -> Prediction:
     return film.opinions[name]
 
 
-def _lungs_blanked(film: Observation) -> Opinion:
+def _lungs_blanked(film: Observation) -> Prediction:
     assert film.reading
     return film.reading.lungs_blanked
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cxrelay_training.classifiers import Samples
 from cxrelay_training.combiners import fit_combiner, most_accurate
-from cxrelay_training.papers.recipe import Committee, Recipe
+from cxrelay_training.recipe import Committee, PaperRecipe
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ class Fitted(NamedTuple):
 
 
 def fit_committees(
-    recipe: Recipe,
+    recipe: PaperRecipe,
     logits: Mapping[str, NDArray[np.float32]],
     truth: NDArray[np.int32],
     labels: list[str],

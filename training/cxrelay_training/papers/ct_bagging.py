@@ -22,15 +22,15 @@ from cxrelay.litert import Model
 from cxrelay_training import classifiers, convert
 from cxrelay_training.augment import augment
 from cxrelay_training.backbones import Start
-from cxrelay_training.batches import chances_of
+from cxrelay_training.batches import sampling_weights
 from cxrelay_training.classifiers import Floats, Samples
 from cxrelay_training.dataset import Example
 from cxrelay_training.fitting import BATCH_SIZE, Batch, Objective, Tensor, Terms, fit
 from cxrelay_training.frames import check_none_lost, usable
 from cxrelay_training.job import Job, once
 from cxrelay_training.papers import slices
-from cxrelay_training.papers.recipe import Textures
 from cxrelay_training.papers.run import Trained
+from cxrelay_training.recipe import Textures
 
 PENALTY = 3  # an SVM's C
 GRIDS = (56, 28, 14)  # a network's last layers know objects; these know textures
@@ -51,7 +51,7 @@ def train_on_slices(job: Job, recipe: Textures) -> Trained:
     pixels = train.pop(slices.NETWORK)
     at = job.folder_for((tuned, recipe.epochs)) / slices.NETWORK
     members = {name: convert.to_float(bagged(known, recipe)) for name, known in train.items()}
-    chances = chances_of([(each.source, each.label) for each in kept])
+    chances = sampling_weights([(each.source, each.label) for each in kept])
     tune = partial(_fine_tuned, job, tuned, pixels, chances, recipe.epochs, at)
     members[slices.NETWORK] = once(at.with_suffix(".tflite"), tune)
     logits = {

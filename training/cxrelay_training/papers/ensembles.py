@@ -12,24 +12,25 @@ from keras import ops
 from numpy.typing import NDArray
 
 from cxrelay import bundle
-from cxrelay.bundle import Bundle, Thresholds
+from cxrelay.bundle import Bundle
 from cxrelay.errors import CxrelayError
 from cxrelay.files import write_durably
+from cxrelay.findings import screen_names
 from cxrelay.framing import to_tensor
 from cxrelay.litert import Model
-from cxrelay.scoring import Opinion
+from cxrelay.manifest import Outputs, Thresholds
 from cxrelay_training import convert
 from cxrelay_training.backbones import BACKBONES, Start
 from cxrelay_training.card import model_card
-from cxrelay_training.frames import Framer, Frames, lung_framer, pack_frames
+from cxrelay_training.frames import Framer, Frames, lung_framer, pack_frames, scored_films
 from cxrelay_training.job import Job, once
 from cxrelay_training.papers import members
 from cxrelay_training.papers.committees import fit_committees
 from cxrelay_training.papers.pictures import member_input, whole_picture
-from cxrelay_training.papers.recipe import Ensemble
 from cxrelay_training.papers.run import Trained
 from cxrelay_training.papers.tuning import Course, Tuner
-from cxrelay_training.thresholds import Known, for_any_site
+from cxrelay_training.recipe import Ensemble
+from cxrelay_training.thresholds import for_any_site
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,6 @@ def write_on_stem(job: Job, recipe: Ensemble, base: Bundle, out: Path) -> Bundle
     school = School(job, recipe, base)
     models, logits = school.train(starts)
     val, normal = school.val, job.labels.index(job.normal)
-    truth = [job.labels[index] for index in val.labels]
 
     def serve(rules: Ensemble, among: tuple[str, ...]) -> tuple[tuple[str, ...], bytes, Thresholds]:
         offered = {name: logits[name] for name in among}
@@ -69,9 +69,8 @@ def write_on_stem(job: Job, recipe: Ensemble, base: Bundle, out: Path) -> Bundle
         stacker = convert.to_float(as_stacker(combiner, normal))
         votes = np.stack([logits[name] for name in chosen], axis=1)
         votes = np.pad(votes, ((0, 0), (0, 0), (0, 1)))  # for the members' abnormality, unread
-        opinions = [Opinion.of(job.labels, each) for each in map(Model(stacker), votes)]
-        known = list(map(Known, opinions, truth, val.sources))
-        return chosen, stacker, for_any_site(known, [], job.normal)
+        films = scored_films(val, school.outputs, map(Model(stacker), votes))
+        return chosen, stacker, for_any_site(films, [])
 
     chosen, stacker, thresholds = serve(recipe, recipe.members)
     alone = recipe.model_copy(update={"combiners": ("logistic",), "emphasis": {}})
@@ -82,8 +81,11 @@ def write_on_stem(job: Job, recipe: Ensemble, base: Bundle, out: Path) -> Bundle
         | {bundle.member_file(name): models[name] for name in chosen}
         | {bundle.STACKER: stacker, bundle.HEAD_STACKER: head_stacker}
         | {bundle.HEAD: models[DEVICE_HEAD]},
-        labels=job.screen_names,
+        labels=screen_names(job.labels),
         normal=job.normal,
+        findings=screen_names(school.outputs.scored),
+        independent_findings=False,
+        named=school.outputs.scored,
         preprocessing=base.manifest.preprocessing,
         feature_shape=base.manifest.feature_shape,
         members=chosen,
@@ -156,9 +158,14 @@ class School:
             log.info("%s: %.1f%% on val.", name, 100 * _accuracy(logits[name], self.val))
         return files, logits
 
+    @property
+    def outputs(self) -> Outputs:
+        """The papers' networks give labels alone."""
+        return Outputs(self.job.labels, self.job.normal, [])
+
     @cached_property
     def val(self) -> Frames:
-        return pack_frames(self.job.val, self.job.labels, self._framer, self._work / "val-frames")
+        return pack_frames(self.job.val, self.outputs, self._framer, self._work / "val-frames")
 
     def _member(self, start: Start, teacher: bytes | None, at: Path) -> bytes:
         job, recipe, base, tuner = self.job, self.recipe, self.base, self._tuner
@@ -187,7 +194,7 @@ class School:
     @cached_property
     def _tuner(self) -> Tuner:
         job, val = self.job, self.val
-        train = pack_frames(job.train, job.labels, self._framer, self._work / "train-frames")
+        train = pack_frames(job.train, self.outputs, self._framer, self._work / "train-frames")
         normal = job.labels.index(job.normal) if job.normal in job.labels else None
         served = np.stack(list(map(self._preparer(exact=True), val.pixels)))
         course = Course(self.recipe, train.labels, normal)

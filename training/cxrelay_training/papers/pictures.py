@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from cxrelay.film import Film
 from cxrelay.framing import Box, Preprocessing, make_thumbnail
-from cxrelay_training.papers.recipe import Ensemble
+from cxrelay_training.recipe import Ensemble
 
 WINDOWS = 4  # along each side
 WANTED_SPREAD = 0.25

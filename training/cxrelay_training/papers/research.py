@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from cxrelay.bundle import member_file
+from cxrelay.findings import screen_names
 from cxrelay_training import convert
 from cxrelay_training.job import Job
 from cxrelay_training.papers.committees import fit_committees
 from cxrelay_training.papers.ct_bagging import train_on_slices
 from cxrelay_training.papers.ensembles import train_whole
-from cxrelay_training.papers.recipe import Ensemble, Textures
 from cxrelay_training.papers.run import BACKBONE, Run, combiner_file, write_run
+from cxrelay_training.recipe import Ensemble, Textures
 
 
 def write_research_run(job: Job, name: str, recipe: Ensemble | Textures, out: Path) -> Run:
@@ -26,7 +27,7 @@ def write_research_run(job: Job, name: str, recipe: Ensemble | Textures, out: Pa
         files | ({BACKBONE: trained.backbone} if trained.backbone else {}),
         name=name,
         recipe=recipe,
-        labels=job.screen_names,
+        labels=screen_names(job.labels),
         normal=job.normal if job.normal in job.labels else None,
         members=trained.origins,
         committees={each.name: each.members for each in committees},

@@ -14,7 +14,6 @@ from pydantic import Field
 
 from cxrelay.bundle import (
     RUN_MANIFEST,
-    Labels,
     member_file,
     read_manifest,
     read_part,
@@ -22,12 +21,14 @@ from cxrelay.bundle import (
 )
 from cxrelay.bundle_ids import digest
 from cxrelay.errors import RefusedError
+from cxrelay.files import exists
 from cxrelay.film import read_film
 from cxrelay.litert import Model
+from cxrelay.manifest import Names, Outputs
 from cxrelay.result import Result
-from cxrelay.scoring import Opinion
+from cxrelay.scoring import Prediction
 from cxrelay_training.papers.pictures import member_input, whole_picture
-from cxrelay_training.papers.recipe import Ensemble, Table, Textures
+from cxrelay_training.recipe import Ensemble, Table, Textures
 
 FORMAT = 1
 BACKBONE = "backbone.tflite"
@@ -53,7 +54,7 @@ class Manifest(Table):
     format: int = FORMAT
     name: str
     recipe: Ensemble | Textures = Field(discriminator="kind")
-    labels: Labels
+    labels: Names
     normal: str | None
     members: dict[str, str]  # each member, and the weights that it started from
     committees: dict[str, tuple[str, ...]]  # each combiner's members; the first decides
@@ -71,7 +72,7 @@ class Run:
 
 
 def is_run(folder: Path) -> bool:
-    return (folder / RUN_MANIFEST).exists()
+    return exists(folder / RUN_MANIFEST)
 
 
 def write_run(folder: Path, files: Mapping[str, bytes], **fields: Any) -> Run:
@@ -89,7 +90,7 @@ class Seen(NamedTuple):
 class Scored:
     result: Result
     # Each combiner's, the deciding one first, and then each member's. A refused image has none.
-    opinions: dict[str, Opinion] = field(default_factory=dict)
+    opinions: dict[str, Prediction] = field(default_factory=dict)
     maps: dict[str, Floats] = field(default_factory=dict)  # each member's, a grid for each label
 
 
@@ -116,8 +117,9 @@ class RunScorer:
         }
         chances |= {name: np.exp(own - np.logaddexp.reduce(own)) for name, own in logits.items()}
         findings = np.array([label != manifest.normal for label in manifest.labels])
+        outputs = Outputs(list(manifest.labels), manifest.normal, [])
         opinions = {
-            name: Opinion.of(manifest.labels, np.append(each, each @ findings))
+            name: Prediction.of(outputs, np.append(each, each @ findings))
             for name, each in chances.items()
         }
         return Scored(self._result(next(iter(opinions.values()))), opinions, maps)
@@ -133,7 +135,7 @@ class RunScorer:
         picture, lungs = slices.frame_slice(read_film(file, ct=True))
         return Seen(picture, slices.describe(picture, lungs, self._backbone), lungs)
 
-    def _result(self, opinion: Opinion) -> Result:
+    def _result(self, opinion: Prediction) -> Result:
         """The likeliest label, with no threshold and no review."""
         manifest, chances = self._run.manifest, opinion.probabilities
         label = max(chances, key=chances.__getitem__)

@@ -14,13 +14,13 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy import special
 
-from cxrelay.files import write_durably
+from cxrelay.files import exists, write_durably
 from cxrelay.framing import Preprocessing
 from cxrelay_training.augment import augment
 from cxrelay_training.fitting import Batch, Objective, Tensor, Terms, descend, progress
 from cxrelay_training.frames import Frames, Pixels
 from cxrelay_training.losses import TEMPERATURE
-from cxrelay_training.papers.recipe import Ensemble, Phase
+from cxrelay_training.recipe import Ensemble, Phase
 
 Array = NDArray[Any]
 Labels = NDArray[np.int32]
@@ -78,7 +78,7 @@ class EarlyStop:
         self._best = checkpoint.with_suffix(".best.weights.h5")
 
     def is_due(self, step: int, loss: float) -> bool:
-        stored = json.loads(self._record.read_bytes()) if self._record.exists() else {}
+        stored = json.loads(self._record.read_bytes()) if exists(self._record) else {}
         losses = {int(at): value for at, value in stored.items()} | {step: loss}
         best = min(losses, key=losses.__getitem__)
         if best == step:
