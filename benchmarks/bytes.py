@@ -14,10 +14,10 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from benchmarks.rig.figures import json_option
-from cxrelay.bundle import Bundle
+from cxrelay.model.bundle import Bundle
 from cxrelay_local.diagnose import diagnose_files
-from cxrelay_training.dataset import NORMAL, Example, read_examples
-from cxrelay_training.evaluation.metrics import Figures, Floats, with_intervals, within_source_auc
+from cxrelay_training.data.dataset import NORMAL, Example, read_examples
+from cxrelay_training.metrics import Figures, Floats, with_intervals, within_source_auc
 
 RIVAL_SCORES = Path(__file__).parent / "scores" / "rival.json"
 OUR_SCORES = RIVAL_SCORES.with_name("ours.json")

@@ -23,7 +23,7 @@ from benchmarks.rig.figures import cpu_seconds, data_option, json_option, show
 from benchmarks.rig.films import features_of, film, films, jpeg
 from benchmarks.rig.seed import fleet_of, seed
 from benchmarks.rig.servers import QUIET_CHROMIUM, program, wait_for
-from cxrelay.settings import Settings
+from cxrelay.settings.schema import Settings
 from cxrelay_cloud.store import Store, accounts, open_store, worklist
 from cxrelay_cloud.store.accounts import Purpose, Role
 from cxrelay_cloud.store.worklist import Filter

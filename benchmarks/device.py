@@ -12,12 +12,12 @@ from benchmarks.rig.figures import json_option, show
 from benchmarks.rig.films import film, jpeg, large_dicom
 from benchmarks.rig.servers import wait_for
 from benchmarks.rig.slow_link import SlowLink
-from cxrelay.allocator import return_freed_memory
-from cxrelay.bundle import Bundle
-from cxrelay.settings import BrokerSettings
-from cxrelay_edge.encoder import open_encoder
-from cxrelay_edge.folder import Arrival
-from cxrelay_edge.reader import Reader, Study
+from cxrelay.model.bundle import Bundle
+from cxrelay.runtime.allocator import return_freed_memory
+from cxrelay.settings.schema import BrokerSettings
+from cxrelay_edge.analysis.encoder import open_encoder
+from cxrelay_edge.analysis.reader import Reader, Study
+from cxrelay_edge.capture.folder import Arrival
 
 LARGE_FILMS = 7
 

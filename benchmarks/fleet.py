@@ -22,7 +22,7 @@ from benchmarks.rig.figures import data_option, json_option, megabytes, show
 from benchmarks.rig.films import features_of, films
 from benchmarks.rig.seed import fleet_of
 from benchmarks.rig.servers import Server
-from cxrelay.topics import Identity
+from cxrelay.protocol.topics import Identity
 from cxrelay_cloud.store import open_store, worklist
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.worklist import Filter

@@ -20,12 +20,12 @@ from benchmarks.rig.commands import run_cxrelay
 from benchmarks.rig.figures import data_option, json_option, seconds, show
 from benchmarks.rig.films import features_of, film, films, jpeg, large_dicom, write_films
 from benchmarks.rig.seed import fleet_of, made_up_diagnosis, seed
-from cxrelay.bundle import Bundle
-from cxrelay.settings import Settings
-from cxrelay.topics import Identity
+from cxrelay.model.bundle import Bundle
+from cxrelay.protocol.topics import Identity
+from cxrelay.settings.schema import Settings
 from cxrelay_cloud.store import cases, open_store
 from cxrelay_cloud.worker.models import publish_own
-from cxrelay_edge.folder import WatchedFolder
+from cxrelay_edge.capture.folder import WatchedFolder
 
 RUNS = 5
 SCALES = {"usual": 1, "tenfold": 10}

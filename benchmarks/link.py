@@ -18,10 +18,10 @@ from benchmarks.rig.figures import data_option, json_option, show
 from benchmarks.rig.films import LARGE_SIDE, film, films, jpeg, large_dicom
 from benchmarks.rig.servers import wait_for
 from benchmarks.rig.slow_link import BITS_A_SECOND, ROUND_TRIP_S, SlowLink
-from cxrelay.link import Link
-from cxrelay.settings import BrokerSettings
-from cxrelay_edge.courier import WINDOW
-from cxrelay_edge.outbox import Lane
+from cxrelay.network.link import Link
+from cxrelay.settings.schema import BrokerSettings
+from cxrelay_edge.storage.outbox import Lane
+from cxrelay_edge.uplink.sender import WINDOW
 
 RUNS = 3
 QUIET_S = 1.0

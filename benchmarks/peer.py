@@ -22,7 +22,7 @@ import click
 from benchmarks.rig.commands import installed_with, run_cxrelay
 from benchmarks.rig.figures import data_option, json_option, peak_megabytes, seconds, show
 from benchmarks.rig.films import films, large_dicom, write_films
-from cxrelay.bundle import DEFAULT_BUNDLE
+from cxrelay.model.bundle import DEFAULT_BUNDLE
 from cxrelay_hdl.flow.simulator_cache import cache_folder
 
 RIVAL = (

@@ -17,15 +17,15 @@ from numpy.random import Generator
 from PIL import Image
 
 from benchmarks.bytes import RIVAL_SCORES, films_to_compare
-from cxrelay.scoring import pool
-from cxrelay_training.batches import Batches
-from cxrelay_training.dataset import NORMAL
-from cxrelay_training.fitting import Batch, progress
-from cxrelay_training.frames import Frames, Pixels
-from cxrelay_training.pipeline import SETTINGS, BundleJob
-from cxrelay_training.recipe import Recipe, Stage
-from cxrelay_training.stages import Teacher
-from cxrelay_training.training_set import read_training_set, read_views, source_to_leave_out
+from cxrelay.model.scoring import pool
+from cxrelay_training.data.batches import Batches
+from cxrelay_training.data.dataset import NORMAL
+from cxrelay_training.data.frames import Frames, Pixels
+from cxrelay_training.data.training_set import read_training_set, read_views, source_to_leave_out
+from cxrelay_training.fitting.pipeline import SETTINGS, BundleJob
+from cxrelay_training.fitting.teacher import Teacher
+from cxrelay_training.loop import Batch, progress
+from cxrelay_training.recipe import Stage
 
 SIDES = (48, 64, 96, 128, 160, 224)
 QUALITIES = {"JPEG": (20, 75), "WEBP": (5, 25, 60), "AVIF": (20, 35, 55)}

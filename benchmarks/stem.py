@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.rig.figures import json_option, show
-from cxrelay.bundle import STEM, Bundle
-from cxrelay.film import read_film
-from cxrelay.litert import Model
-from cxrelay.samples import sample_film
-from cxrelay_edge.backends import Stem, open_stem
-from cxrelay_edge.encoder import open_encoder
+from cxrelay.imaging.reading import read_film
+from cxrelay.imaging.samples import sample_film
+from cxrelay.model.bundle import STEM, Bundle
+from cxrelay.runtime.litert import Model
+from cxrelay_edge.analysis.backends import Stem, open_stem
+from cxrelay_edge.analysis.encoder import open_encoder
 
 RUNS = 15
 

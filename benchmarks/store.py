@@ -16,9 +16,9 @@ import click
 from benchmarks.rig.figures import json_option, seconds, show
 from benchmarks.rig.seed import fleet_of, made_up_diagnosis, seed
 from benchmarks.rig.servers import Postgres
-from cxrelay.bundle import Bundle
-from cxrelay.settings import Settings
-from cxrelay.topics import Identity
+from cxrelay.model.bundle import Bundle
+from cxrelay.protocol.topics import Identity
+from cxrelay.settings.schema import Settings
 from cxrelay_cloud.store import Store, cases, open_store, worklist
 from cxrelay_cloud.store.cases import NewCase
 from cxrelay_cloud.store.worklist import Filter

@@ -26,12 +26,12 @@ from benchmarks.rig.crowd import Crowd
 from benchmarks.rig.figures import cpu_seconds, data_option, json_option, show
 from benchmarks.rig.films import features_of, films
 from benchmarks.rig.seed import fleet_of, made_up_heartbeat
-from cxrelay.bundle import Bundle
-from cxrelay.diagnosis import Diagnoser
-from cxrelay.image_file import image_file
-from cxrelay.inbox import Message
-from cxrelay.messages import Features, PicturePiece
-from cxrelay.topics import Kind
+from cxrelay.imaging.image_file import image_file
+from cxrelay.model.bundle import Bundle
+from cxrelay.model.diagnosis import Diagnoser
+from cxrelay.network.receive_queue import Message
+from cxrelay.protocol.messages import Features, PicturePiece
+from cxrelay.protocol.topics import Kind
 from cxrelay_cloud.store import open_store
 from cxrelay_cloud.worker.desk import Desk
 
@@ -49,8 +49,8 @@ def whole_models(bundle: Bundle, jpegs: list[bytes]) -> list[bytes]:
     """Their last layer is untrained, which costs the same."""
     import keras
 
-    from cxrelay_training import convert
-    from cxrelay_training.backbones import find_weights
+    from cxrelay_training.models import convert
+    from cxrelay_training.models.backbones import find_weights
 
     converted = []
     for name in bundle.manifest.members:

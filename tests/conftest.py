@@ -6,9 +6,9 @@ import pytest
 from hypothesis import settings
 
 from benchmarks.rig import servers
-from cxrelay.bundle import Bundle
-from cxrelay.settings import Settings
-from cxrelay_edge.encoder import open_encoder
+from cxrelay.model.bundle import Bundle
+from cxrelay.settings.schema import Settings
+from cxrelay_edge.analysis.encoder import open_encoder
 from tests.processes import Command, Mosquitto, or_skip, program
 
 DATA = os.environ.get("CXRELAY_DATA")

@@ -7,7 +7,7 @@ from threading import Event
 
 import httpx
 
-from cxrelay.settings import BrokerSettings, DashboardSettings
+from cxrelay.settings.schema import BrokerSettings, DashboardSettings
 from cxrelay_cloud.dashboard.server import open_dashboard
 from cxrelay_cloud.store import accounts
 from cxrelay_cloud.store.accounts import Purpose, Role

@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 from pydicom import Dataset, FileMetaDataset, uid
 
-from cxrelay.film import read_film
-from cxrelay.image_file import image_file
-from cxrelay.samples import sample_film
+from cxrelay.imaging.image_file import image_file
+from cxrelay.imaging.reading import read_film
+from cxrelay.imaging.samples import sample_film
 
 
 @cache

@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.rig.seed import made_up_diagnosis
-from cxrelay.bundle import Bundle
-from cxrelay.messages import PicturePiece
-from cxrelay.topics import Address, Identity, Kind
+from cxrelay.model.bundle import Bundle
+from cxrelay.protocol.messages import PicturePiece
+from cxrelay.protocol.topics import Address, Identity, Kind
 from cxrelay_cloud.store import cases, pictures, reviews, schema, worklist
 from cxrelay_cloud.store.cases import NewCase
 from cxrelay_cloud.store.worklist import Filter

@@ -22,11 +22,11 @@ from pynetdicom import AE, AllStoragePresentationContexts, events
 from benchmarks.rig.commands import CXRELAY
 from benchmarks.rig.films import film, jpeg
 from benchmarks.rig.servers import free_ports, wait_for
-from cxrelay.settings import BrokerSettings, PacsSettings, Settings
+from cxrelay.settings.schema import BrokerSettings, PacsSettings, Settings
 from cxrelay_cloud.store import open_store
 from cxrelay_cloud.worker.loop import open_worker
 from cxrelay_cloud.worker.models import publish_own
-from cxrelay_edge.results import result_path
+from cxrelay_edge.results.files import result_path
 from cxrelay_local.broker import embedded_broker
 
 

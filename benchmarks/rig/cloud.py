@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.rig.commands import CXRELAY
 from benchmarks.rig.servers import DUMMY_AWS, Mosquitto, Postgres, Seaweed, free_ports, wait_for
-from cxrelay.settings import BrokerSettings, S3Settings, Settings
+from cxrelay.settings.schema import BrokerSettings, S3Settings, Settings
 from cxrelay_cloud.enrolment.authority import Authority
 from cxrelay_cloud.enrolment.keys import CLOUD
 

@@ -19,10 +19,10 @@ from paho.mqtt.client import Client, MQTTMessage, MQTTv311
 from paho.mqtt.enums import CallbackAPIVersion
 
 from benchmarks.rig.cloud import Cloud
-from cxrelay.connection import KEEPALIVE_S, QOS, tls_context
-from cxrelay.messages import Features, Reply
-from cxrelay.topics import Address, Kind
-from cxrelay_edge.courier import FIRST_WAIT_S, LONGEST_WAIT_S
+from cxrelay.network.connection import KEEPALIVE_S, QOS, tls_context
+from cxrelay.protocol.messages import Features, Reply
+from cxrelay.protocol.topics import Address, Kind
+from cxrelay_edge.uplink.sender import FIRST_WAIT_S, LONGEST_WAIT_S
 
 CONNECTS_A_TURN = 20  # each blocks for its handshake
 

@@ -9,13 +9,13 @@ import numpy as np
 import pydicom
 from PIL import Image
 
-from cxrelay.bundle import Bundle
 from cxrelay.errors import RefusedError
-from cxrelay.film import decode_film, read_film
-from cxrelay.image_file import image_file
-from cxrelay.messages import Features
-from cxrelay.samples import sample_film
-from cxrelay_edge.encoder import open_encoder
+from cxrelay.imaging.image_file import image_file
+from cxrelay.imaging.reading import decode_film, read_film
+from cxrelay.imaging.samples import sample_film
+from cxrelay.model.bundle import Bundle
+from cxrelay.protocol.messages import Features
+from cxrelay_edge.analysis.encoder import open_encoder
 
 LARGE_SIDE = 3000
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cxrelay.bundle import Bundle
-from cxrelay.decision import decide
-from cxrelay.diagnosis import Diagnosis
+from cxrelay.model.bundle import Bundle
+from cxrelay.model.decision import decide
+from cxrelay.model.diagnosis import Diagnosis
+from cxrelay.model.scoring import Prediction, Scores
+from cxrelay.protocol.status import Heartbeat
+from cxrelay.protocol.topics import Address, Identity
 from cxrelay.result import Verdict, verdict_headline
-from cxrelay.scoring import Prediction, Scores
-from cxrelay.status import Heartbeat
-from cxrelay.topics import Address, Identity
 from cxrelay_cloud.store import Store, devices, schema
 from cxrelay_cloud.store.cases import State, case_row, diagnosis_row
 
@@ -30,10 +30,10 @@ def made_up_diagnosis(
     under_15: bool = False,
 ) -> Diagnosis:
     manifest = bundle.manifest
-    chances = {each: 0.91 if each == label else 0.03 for each in manifest.labels}
+    probabilities = {each: 0.91 if each == label else 0.03 for each in manifest.labels}
     findings = {each: 0.999 if each == label else 0.0 for each in manifest.findings}
     abnormality = abnormality or (0.001 if label == manifest.normal else 0.96)
-    prediction = Prediction(chances, abnormality, findings)
+    prediction = Prediction(probabilities, abnormality, findings)
     heat_map = [[round((row + column) / 12.5, 2) for column in range(7)] for row in range(7)]
     members = dict.fromkeys(manifest.members, prediction)
     scores = Scores(prediction, members, 0.5, heat_map, dict.fromkeys(findings, heat_map))

@@ -10,10 +10,10 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from cxrelay.bundle import Bundle
 from cxrelay.errors import CxrelayError
-from cxrelay.options import BUNDLE
-from cxrelay.settings import Settings
+from cxrelay.model.bundle import Bundle
+from cxrelay.settings.options import BUNDLE
+from cxrelay.settings.schema import Settings
 from cxrelay_cloud import exports
 from cxrelay_cloud.options import (
     filter_options,

@@ -13,9 +13,9 @@ import click
 from pythonjsonlogger.json import JsonFormatter
 
 from cxrelay.errors import CxrelayError
-from cxrelay.files import exists
-from cxrelay.options import config_option
-from cxrelay.settings import Settings
+from cxrelay.runtime.files import exists
+from cxrelay.settings.options import config_option
+from cxrelay.settings.schema import Settings
 from cxrelay_cloud.store import Store, devices, open_store
 from cxrelay_cloud.store.database import FILE
 from cxrelay_cloud.store.worklist import Filter

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from cxrelay.diagnosis import Diagnoser, Diagnosis
 from cxrelay.errors import RefusedError
-from cxrelay.messages import Features
-from cxrelay.parallel import in_parallel
+from cxrelay.model.diagnosis import Diagnoser, Diagnosis
+from cxrelay.protocol.messages import Features
+from cxrelay.runtime.parallel import in_parallel
 from cxrelay_cloud.store import Store, cases, worklist
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.cases import Case, Details

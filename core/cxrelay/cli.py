@@ -37,7 +37,7 @@ SUBCOMMANDS = {
     "revoke": Subcommand(f"{ENROLMENT}:revoke", "cloud", "End a device's access."),
     "user": Subcommand("cxrelay_cloud.dashboard.cli:user", "cloud", "Manage who may log in."),
     "publish": Subcommand("cxrelay_cloud.cli:publish", "cloud", "Give the workers a bundle."),
-    "findings": Subcommand("cxrelay.naming:findings", "edge", "Choose the findings to name."),
+    "findings": Subcommand("cxrelay.model.cli:findings", "edge", "Choose the findings to name."),
     "install": Subcommand("cxrelay_edge.cli:install", "edge", "Change a device's bundle."),
     "rescore": Subcommand("cxrelay_cloud.cli:rescore", "cloud", "Diagnose stored cases anew."),
     "backup": Subcommand("cxrelay_cloud.cli:backup", "cloud", "Save the cloud to one file."),

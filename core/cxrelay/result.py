@@ -13,7 +13,7 @@ from cxrelay.findings import TUBERCULOSIS
 class Review(StrEnum):
     """Why a film needs a clinician's review, the most pressing first.
 
-    A new one, like a new key of a result or a notice, needs a row in `cxrelay.vocabulary`.
+    A new one, like a new key of a result or a notice, needs a row in `cxrelay.protocol.vocabulary`.
     """
 
     TRIAL = "trial_bundle"
@@ -21,7 +21,7 @@ class Review(StrEnum):
     ABNORMAL = "abnormal"
     SUSPECTED_BEFORE = "suspected_before"
     CHILD = "under_15"
-    UNFAMILIAR = "unfamiliar"
+    OUT_OF_DISTRIBUTION = "unfamiliar"
     DISAGREEMENT = "members_disagree"
 
 
@@ -31,7 +31,7 @@ REVIEW_WORDS = {
     Review.ABNORMAL: "abnormal film",
     Review.SUSPECTED_BEFORE: "suspected at first",
     Review.CHILD: "patient under 15",
-    Review.UNFAMILIAR: "film unlike the training data",
+    Review.OUT_OF_DISTRIBUTION: "film unlike the training data",
     Review.DISAGREEMENT: "the models disagree",
 }
 

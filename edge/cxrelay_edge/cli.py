@@ -6,13 +6,13 @@ from pathlib import Path
 
 import click
 
-from cxrelay.allocator import return_freed_memory
-from cxrelay.bundle import Bundle
 from cxrelay.errors import CxrelayError
-from cxrelay.options import BUNDLE, config_option
-from cxrelay.services import run_services
-from cxrelay.settings import Settings
-from cxrelay_edge import installed
+from cxrelay.model.bundle import Bundle
+from cxrelay.runtime.allocator import return_freed_memory
+from cxrelay.runtime.services import run_services
+from cxrelay.settings.options import BUNDLE, config_option
+from cxrelay.settings.schema import Settings
+from cxrelay_edge.analysis import installed
 
 log = logging.getLogger(__name__)
 

@@ -14,33 +14,33 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 from starlette.types import ASGIApp
 
-from cxrelay.bundle import Bundle
 from cxrelay.errors import CxrelayError
-from cxrelay.files import make_folder
-from cxrelay.inbox import Message
-from cxrelay.link import Link
-from cxrelay.services import Service
-from cxrelay.settings import PageSettings, Settings
-from cxrelay.status import Farewell
-from cxrelay.topics import Address, Kind
-from cxrelay.web import WebServer, listen, local_only
-from cxrelay_edge.courier import Courier
-from cxrelay_edge.database import Database
-from cxrelay_edge.encoder import open_encoder
-from cxrelay_edge.folder import WatchedFolder
+from cxrelay.model.bundle import Bundle
+from cxrelay.network.link import Link
+from cxrelay.network.receive_queue import Message
+from cxrelay.network.web import WebServer, listen, local_only
+from cxrelay.protocol.status import Offline
+from cxrelay.protocol.topics import Address, Kind
+from cxrelay.runtime.files import make_folder
+from cxrelay.runtime.services import Service
+from cxrelay.settings.schema import PageSettings, Settings
+from cxrelay_edge.analysis.encoder import open_encoder
+from cxrelay_edge.analysis.reader import Reader
+from cxrelay_edge.capture.folder import WatchedFolder
+from cxrelay_edge.capture.intake import Intake
+from cxrelay_edge.capture.receiver import Receiver
+from cxrelay_edge.capture.spool import Spool
 from cxrelay_edge.health import Health
-from cxrelay_edge.heartbeat import Pulse
-from cxrelay_edge.intake import Intake
-from cxrelay_edge.notices import take_notice
-from cxrelay_edge.outbox import Outbox
 from cxrelay_edge.page.app import clinic_app
 from cxrelay_edge.page.password import behind_password
-from cxrelay_edge.reader import Reader
-from cxrelay_edge.receiver import Receiver
-from cxrelay_edge.register import Register
-from cxrelay_edge.results import ResultFiles
-from cxrelay_edge.spool import Spool
-from cxrelay_edge.tidying import tidy
+from cxrelay_edge.results.files import ResultFiles
+from cxrelay_edge.storage.database import Database
+from cxrelay_edge.storage.outbox import Outbox
+from cxrelay_edge.storage.register import Register
+from cxrelay_edge.storage.retention import tidy
+from cxrelay_edge.uplink.heartbeat import Pulse
+from cxrelay_edge.uplink.notices import take_notice
+from cxrelay_edge.uplink.sender import Sender
 
 log = logging.getLogger(__name__)
 
@@ -97,12 +97,14 @@ def open_device(settings: Settings) -> Iterator[Device]:
         on_notice = partial(take_notice, database, pictures=settings.pictures)
         steps: dict[str, Service] = {
             "intake": intake.step,
-            "sending": Courier(outbox, link, address, health, intake.news.set, on_notice).step,
+            "sending": Sender(outbox, link, address, health, intake.news.set, on_notice).step,
             "the heartbeat": Pulse(settings, bundle, outbox, register, health, link).step,
             "tidying": partial(tidy, database, register, spool, settings.keep_days),
         }
         if settings.pacs:
-            from cxrelay_edge.pacs import Reporter  # highdicom is large, and most devices need none
+            from cxrelay_edge.results.pacs import (
+                Reporter,  # highdicom is large, and most devices need none
+            )
 
             names = settings.dicom.ae_title, str(address), bundle.manifest.labels
             steps["reporting"] = Reporter(settings.pacs, *names, register, health).step
@@ -113,7 +115,7 @@ def open_device(settings: Settings) -> Iterator[Device]:
 @contextmanager
 def _link(settings: Settings, address: Address, secret: bytes) -> Iterator[Link]:
     status = address.topic(Kind.STATUS)
-    will = Message(status, Farewell(state="lost").pack())
+    will = Message(status, Offline(state="lost").pack())
     # Mosquitto lets any client push another off by taking its id, so this one cannot be guessed.
     client_id = f"{address}/{hmac.digest(secret, b'client id', 'sha256').hex()[:6]}"
     topics = [address.topic(kind) for kind in (Kind.REPLY, Kind.NOTICE)]
@@ -121,7 +123,7 @@ def _link(settings: Settings, address: Address, secret: bytes) -> Iterator[Link]
         try:
             yield link
         finally:
-            link.publish(status, Farewell(state="stopped").pack())
+            link.publish(status, Offline(state="stopped").pack())
 
 
 def _guarded(app: ASGIApp, page: PageSettings) -> ASGIApp:

@@ -13,21 +13,21 @@ from cryptography import x509
 from cryptography.x509.oid import NameOID
 from pydantic import ValidationError
 
-from cxrelay.bundle import STEM, Bundle
-from cxrelay.bundle_copy import checked_files
-from cxrelay.connection import tls_context
-from cxrelay.diagnosis import Diagnoser
 from cxrelay.errors import CxrelayError
-from cxrelay.link import Link
-from cxrelay.litert import Model
-from cxrelay.settings import Settings
-from cxrelay.status import Pong
-from cxrelay.topics import Address, Kind
-from cxrelay_edge.backends import open_stem
-from cxrelay_edge.encoder import open_encoder
+from cxrelay.model.bundle import STEM, Bundle
+from cxrelay.model.bundle_copy import checked_files
+from cxrelay.model.diagnosis import Diagnoser
+from cxrelay.network.connection import tls_context
+from cxrelay.network.link import Link
+from cxrelay.protocol.status import Pong
+from cxrelay.protocol.topics import Address, Kind
+from cxrelay.runtime.litert import Model
+from cxrelay.settings.schema import Settings
+from cxrelay_edge.analysis.backends import open_stem
+from cxrelay_edge.analysis.encoder import open_encoder
+from cxrelay_edge.analysis.picture import PictureMaker
 from cxrelay_edge.health import Health
-from cxrelay_edge.pacs import STORED_AS, associate
-from cxrelay_edge.picture import PictureMaker
+from cxrelay_edge.results.pacs import STORED_AS, associate
 from cxrelay_hdl.compiler.program import compile_stem
 from cxrelay_hdl.geometry import Geometry
 

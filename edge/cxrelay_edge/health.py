@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Event
 
 from cxrelay.errors import BoardError
-from cxrelay.services import Service
+from cxrelay.runtime.services import Service
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from threading import Event
 
 import click
 
-from cxrelay.files import make_folder
-from cxrelay.options import setting_option
+from cxrelay.runtime.files import make_folder
+from cxrelay.settings.options import setting_option
 from cxrelay_hdl.geometry import Geometry
 
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -36,9 +36,9 @@ def verilog(out: Path) -> None:
 @setting_option("bundle")
 def report(paths: tuple[Path, ...], as_json: bool, plot: Path | None, bundle: Path) -> None:
     """Count cycles in the simulated Verilog, on up to 12 films in PATHS or on a sample."""
-    from cxrelay.bundle import Bundle
-    from cxrelay.folders import files_in
-    from cxrelay.samples import sample_film
+    from cxrelay.imaging.folders import files_in
+    from cxrelay.imaging.samples import sample_film
+    from cxrelay.model.bundle import Bundle
     from cxrelay_hdl.report.figures import measure
     from cxrelay_hdl.report.views import as_svg, as_text
 
@@ -70,7 +70,7 @@ def build(out: Path, seed: int) -> None:
 @hdl.command()
 def simulate() -> None:
     """Stand in for a board: run its Verilog behind a pseudo-terminal, for `--backend fpga`."""
-    from cxrelay.services import run_services
+    from cxrelay.runtime.services import run_services
     from cxrelay_hdl.flow.simulated_board import SimulatedBoard, pseudo_terminal
 
     def wait(stop: Event) -> None:

@@ -1,7 +1,7 @@
 import pytest
 
-from cxrelay.diagnosis import Diagnoser
-from cxrelay.film import decode_film
+from cxrelay.imaging.reading import decode_film
+from cxrelay.model.diagnosis import Diagnoser
 from cxrelay_cloud.store import open_store
 from tests.films import chest, saved
 from tests.stores import with_manifest

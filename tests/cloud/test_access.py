@@ -8,10 +8,10 @@ import pytest
 import trustme
 from openapi_spec_validator import validate
 
-from cxrelay.link import Link
+from cxrelay.network.link import Link
+from cxrelay.protocol.topics import Address, Kind
 from cxrelay.result import short_code
-from cxrelay.settings import BrokerSettings
-from cxrelay.topics import Address, Kind
+from cxrelay.settings.schema import BrokerSettings
 from cxrelay_cloud.dashboard import api, live, pages
 from cxrelay_cloud.store import accounts, passwords, schema
 from tests.dashboards import serving

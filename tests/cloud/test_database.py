@@ -1,9 +1,9 @@
 import psycopg
 import pytest
 
-from cxrelay import trust
 from cxrelay.errors import CxrelayError, StorageError
-from cxrelay.settings import Settings
+from cxrelay.network import trust
+from cxrelay.settings.schema import Settings
 from cxrelay_cloud.store import open_store
 from cxrelay_cloud.store.database import postgres_url
 from tests.processes import free_port

@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.rig.seed import fleet_of, seed
-from cxrelay.film import decode_film
-from cxrelay.topics import Address
+from cxrelay.imaging.reading import decode_film
+from cxrelay.protocol.topics import Address
 from cxrelay_cloud.exports import export
 from cxrelay_cloud.exports.spreadsheet import as_csv
 from cxrelay_cloud.store.worklist import Filter
-from cxrelay_edge.picture import PictureMaker
+from cxrelay_edge.analysis.picture import PictureMaker
 from tests.films import chest, saved
 from tests.processes import cxrelay, json_lines
 from tests.stores import SOUTH, add, add_lab, add_picture, judge, withdraw

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from cxrelay.diagnosis import Diagnoser
-from cxrelay.film import read_film
+from cxrelay.imaging.reading import read_film
+from cxrelay.model.diagnosis import Diagnoser
+from cxrelay.protocol.topics import Identity
 from cxrelay.result import Review
-from cxrelay.topics import Identity
 from cxrelay_cloud.store import bundles, cases, open_store
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.cases import NewCase

@@ -13,10 +13,10 @@ from PIL import Image
 
 from benchmarks.rig.seed import fleet_of, seed
 from cxrelay.errors import CxrelayError, InvalidError, RefusedError
-from cxrelay.messages import PicturePiece
-from cxrelay.notices import Receipt
-from cxrelay.status import Farewell, Heartbeat
-from cxrelay.topics import Address, Identity, Kind
+from cxrelay.protocol.messages import PicturePiece
+from cxrelay.protocol.notices import Receipt
+from cxrelay.protocol.status import Heartbeat, Offline
+from cxrelay.protocol.topics import Address, Identity, Kind
 from cxrelay_cloud.store import (
     cases,
     devices,
@@ -253,8 +253,8 @@ def test_the_fleet_lists_silent_devices_first(store):
     well, ill, lost, quiet, stopped, new, gone = fleet = fleet_of(7)
     for address in fleet[:5]:
         devices.note_status(store, address, beat("Disk full") if address == ill else beat())
-    devices.note_status(store, lost, Farewell(state="lost"))
-    devices.note_status(store, stopped, Farewell(state="stopped"))
+    devices.note_status(store, lost, Offline(state="lost"))
+    devices.note_status(store, stopped, Offline(state="stopped"))
     devices.set_revoked(store, new, False)
     devices.set_revoked(store, gone, True)
     with store.writing() as db:

@@ -8,13 +8,13 @@ from threading import Event
 import pytest
 
 from benchmarks.rig.seed import made_up_heartbeat
-from cxrelay import messages, vocabulary
-from cxrelay.link import Link
-from cxrelay.messages import PicturePiece, Reply
+from cxrelay.network.link import Link
+from cxrelay.protocol import messages, vocabulary
+from cxrelay.protocol.messages import PicturePiece, Reply
+from cxrelay.protocol.status import Pong
+from cxrelay.protocol.topics import Address, Identity, Kind
 from cxrelay.result import Review
-from cxrelay.settings import BrokerSettings
-from cxrelay.status import Pong
-from cxrelay.topics import Address, Identity, Kind
+from cxrelay.settings.schema import BrokerSettings
 from cxrelay_cloud.store import cases, devices, held, reviews
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.worker import loop, models

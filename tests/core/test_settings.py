@@ -3,8 +3,8 @@ from contextlib import nullcontext
 import pytest
 
 from cxrelay.errors import CxrelayError
-from cxrelay.settings import BrokerSettings
-from cxrelay.settings_file import load_settings
+from cxrelay.settings.loading import load_settings
+from cxrelay.settings.schema import BrokerSettings
 
 
 def test_the_environment_overrides_the_file_key_by_key(tmp_path, monkeypatch):

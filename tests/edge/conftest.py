@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from cxrelay_edge.database import Database
+from cxrelay_edge.storage.database import Database
 
 
 @pytest.fixture

@@ -1,11 +1,11 @@
 """Made-up studies for the outbox, which does not look inside them."""
 
-from cxrelay.diagnosis import Diagnosis
-from cxrelay.framing import WHOLE
-from cxrelay.messages import Features
+from cxrelay.imaging.framing import WHOLE
+from cxrelay.model.diagnosis import Diagnosis
+from cxrelay.model.scoring import Prediction, Scores
+from cxrelay.protocol.messages import Features
 from cxrelay.result import Result
-from cxrelay.scoring import Prediction, Scores
-from cxrelay_edge.outbox import Pictures, Taken
+from cxrelay_edge.storage.outbox import Pictures, Taken
 
 STEM = b"stem-one"
 PICTURE, SHARP = bytes(3000), bytes(5000)

@@ -16,20 +16,24 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
-from PIL import Image
-from pydantic import TypeAdapter
-
-from benchmarks.rig.seed import made_up_diagnosis, made_up_heartbeat
 from cxrelay.diagnosis import Diagnosis
 from cxrelay.framing import Box
 from cxrelay.image_file import image_file
 from cxrelay.inbox import Message
 from cxrelay.messages import Features, PicturePiece, Reply
 from cxrelay.notices import Notice
-from cxrelay.result import Result, Review
-from cxrelay.settings import Settings
 from cxrelay.status import Farewell
 from cxrelay.topics import Address, Identity, Kind
+from cxrelay_edge.database import Database
+from cxrelay_edge.notices import take_notice
+from cxrelay_edge.outbox import Lane, Outbox, Pictures, Taken
+from cxrelay_edge.register import Register
+from PIL import Image
+from pydantic import TypeAdapter
+
+from benchmarks.rig.seed import made_up_diagnosis, made_up_heartbeat
+from cxrelay.result import Result, Review
+from cxrelay.settings import Settings
 from cxrelay_cloud import exports
 from cxrelay_cloud.store import accounts, bundles, cases, events, open_store, passwords, reviews
 from cxrelay_cloud.store import devices as fleet
@@ -37,10 +41,6 @@ from cxrelay_cloud.store.backup import write_backup
 from cxrelay_cloud.store.worklist import Filter
 from cxrelay_cloud.worker import models
 from cxrelay_cloud.worker.desk import Desk
-from cxrelay_edge.database import Database
-from cxrelay_edge.notices import take_notice
-from cxrelay_edge.outbox import Lane, Outbox, Pictures, Taken
-from cxrelay_edge.register import Register
 from tests.formats.make_samples import PASSWORD, features, phantom, small_bundle
 from tests.stores import NORTH, SOUTH, add_lab, everything, judge, variant, withdraw
 

@@ -16,22 +16,22 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.rig.seed import made_up_diagnosis, made_up_heartbeat
-from cxrelay.bundle import LUNG_FINDER, STEM, TABLES, Bundle, write_bundle
-from cxrelay.codec import fit_tables
-from cxrelay.framing import Box
-from cxrelay.image_file import image_file
-from cxrelay.messages import Features, PicturePiece, Reply
-from cxrelay.notices import Receipt
-from cxrelay.settings import Settings
-from cxrelay.topics import Identity, Kind
+from cxrelay.imaging.framing import Box
+from cxrelay.imaging.image_file import image_file
+from cxrelay.model.bundle import LUNG_FINDER, STEM, TABLES, Bundle, write_bundle
+from cxrelay.model.codec import fit_tables
+from cxrelay.protocol.messages import Features, PicturePiece, Reply
+from cxrelay.protocol.notices import Receipt
+from cxrelay.protocol.topics import Identity, Kind
+from cxrelay.settings.schema import Settings
 from cxrelay_cloud import exports
 from cxrelay_cloud.store import accounts, cases, devices, held, notices, open_store, passwords
 from cxrelay_cloud.store.backup import write_backup
 from cxrelay_cloud.store.worklist import Filter
-from cxrelay_edge.database import Database
-from cxrelay_edge.installed import Choice
-from cxrelay_edge.notices import take_notice
-from cxrelay_edge.outbox import Outbox, Pictures, Taken
+from cxrelay_edge.analysis.installed import Choice
+from cxrelay_edge.storage.database import Database
+from cxrelay_edge.storage.outbox import Outbox, Pictures, Taken
+from cxrelay_edge.uplink.notices import take_notice
 from tests.stores import NORTH, add_lab, add_picture, judge, with_manifest
 
 PASSWORD = "a sample's password"

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from pydantic import create_model
 
-from cxrelay import bundle as bundle_module
-from cxrelay.bundle import MANIFEST, Bundle
-from cxrelay.bundle_copy import copy_bundle
-from cxrelay.bundle_ids import bundle_id, stem_id
+from cxrelay.model import bundle as bundle_module
+from cxrelay.model.bundle import MANIFEST, Bundle
+from cxrelay.model.bundle_copy import copy_bundle
+from cxrelay.model.bundle_ids import bundle_id, stem_id
 
 SAMPLE = Path(__file__).with_name("samples") / "0.1"
 SHIPPED = SAMPLE / "shipped"  # the released bundle's manifest, without its files

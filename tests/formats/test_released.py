@@ -11,15 +11,15 @@ import pytest
 from PIL import Image
 from pydantic import TypeAdapter
 
-from cxrelay import vocabulary
-from cxrelay.diagnosis import Diagnosis
-from cxrelay.messages import Features, PicturePiece, Reply
-from cxrelay.notices import Notice, Receipt
+from cxrelay.model.diagnosis import Diagnosis
+from cxrelay.protocol import vocabulary
+from cxrelay.protocol.messages import Features, PicturePiece, Reply
+from cxrelay.protocol.notices import Notice, Receipt
+from cxrelay.protocol.status import Heartbeat, News, Offline, Pong
+from cxrelay.protocol.topics import Identity, Kind
+from cxrelay.protocol.vocabulary import NewNoticeKey, NewReason, NewResultKey
 from cxrelay.result import Result, Review, Verdict
-from cxrelay.settings import Settings
-from cxrelay.status import Farewell, Heartbeat, News, Pong
-from cxrelay.topics import Identity, Kind
-from cxrelay.vocabulary import NewNoticeKey, NewReason, NewResultKey
+from cxrelay.settings.schema import Settings
 from cxrelay_cloud import exports
 from cxrelay_cloud.store import (
     accounts,
@@ -36,10 +36,10 @@ from cxrelay_cloud.store import (
 )
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.worklist import Filter
-from cxrelay_edge.database import DAY_S, Database
-from cxrelay_edge.notices import take_notice
-from cxrelay_edge.outbox import Lane, Outbox
-from cxrelay_edge.register import Register
+from cxrelay_edge.storage.database import DAY_S, Database
+from cxrelay_edge.storage.outbox import Lane, Outbox
+from cxrelay_edge.storage.register import Register
+from cxrelay_edge.uplink.notices import take_notice
 from tests.formats.make_samples import PASSWORD, features, phantom
 from tests.stores import NORTH, SOUTH
 
@@ -154,7 +154,7 @@ def test_each_message_says_what_it_said(file):
     if binary := {"features": Features, "sharp": PicturePiece}.get(kind):
         assert binary.unpack(sent).pack() == sent
         return
-    status = Heartbeat if file.name == "status" else Farewell
+    status = Heartbeat if file.name == "status" else Offline
     models = {"reply": Reply, "notice": Notice, "receipt": Receipt, "pong": Pong, "news": News}
     read = models.get(kind, status).model_validate_json(sent).model_dump(mode="json")
     assert as_far_as(json.loads(sent), read) == json.loads(sent)

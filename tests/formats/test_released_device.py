@@ -13,13 +13,13 @@ import pytest
 from pydicom.uid import generate_uid
 
 from benchmarks.rig.clinic import open_pacs
-from cxrelay import vocabulary
-from cxrelay.link import Link
-from cxrelay.messages import Reply, named_case
-from cxrelay.notices import Notice
+from cxrelay.network.link import Link
+from cxrelay.protocol import vocabulary
+from cxrelay.protocol.messages import Reply, named_case
+from cxrelay.protocol.notices import Notice
+from cxrelay.protocol.topics import Address, Kind
 from cxrelay.result import Result, Review, Verdict
-from cxrelay.settings import BrokerSettings, Settings
-from cxrelay.topics import Address, Kind
+from cxrelay.settings.schema import BrokerSettings, Settings
 from cxrelay_cloud.store import devices, notices, open_store, reviews
 from tests import processes
 from tests.films import another_chest, dataset, dicom

@@ -12,21 +12,22 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cxrelay import bundle, messages
-from cxrelay.bundle import Bundle
-from cxrelay.messages import Features, PicturePiece, Reply
-from cxrelay.notices import Notice, Receipt
-from cxrelay.settings import Settings
-from cxrelay.status import Heartbeat
+from cxrelay.model import bundle
+from cxrelay.model.bundle import Bundle
+from cxrelay.protocol import messages
+from cxrelay.protocol.messages import Features, PicturePiece, Reply
+from cxrelay.protocol.notices import Notice, Receipt
+from cxrelay.protocol.status import Heartbeat
+from cxrelay.settings.schema import Settings
 from cxrelay_cloud import exports
 from cxrelay_cloud.store import backup, devices, held, notices, open_store, passwords, pictures
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.database import revision_of
 from cxrelay_cloud.store.worklist import Filter
-from cxrelay_edge.database import DAY_S, MIGRATIONS, Database
-from cxrelay_edge.installed import with_installed_bundle
-from cxrelay_edge.outbox import Outbox
-from cxrelay_edge.register import Register
+from cxrelay_edge.analysis.installed import with_installed_bundle
+from cxrelay_edge.storage.database import DAY_S, MIGRATIONS, Database
+from cxrelay_edge.storage.outbox import Outbox
+from cxrelay_edge.storage.register import Register
 from tests.formats.make_samples import ANSWERED, PASSWORD, WAITING, features, phantom
 from tests.stores import NORTH, add, everything
 

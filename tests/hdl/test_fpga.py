@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cxrelay.errors import BoardError
-from cxrelay.samples import sample_film
+from cxrelay.imaging.samples import sample_film
 from cxrelay_hdl.cpu import CpuStem
 from cxrelay_hdl.flow.simulated_board import pseudo_terminal
 from cxrelay_hdl.fpga import Board

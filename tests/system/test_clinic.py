@@ -13,8 +13,8 @@ import pytest
 import trustme
 from playwright.sync_api import expect
 
-from cxrelay.link import Link
-from cxrelay.settings import BrokerSettings, Settings
+from cxrelay.network.link import Link
+from cxrelay.settings.schema import BrokerSettings, Settings
 from cxrelay_cloud.store import open_store
 from tests.films import another_chest, chest, dataset, dicom, saved
 from tests.processes import free_port, json_lines, listens, program, results_in, wait_for

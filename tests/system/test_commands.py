@@ -17,10 +17,10 @@ from PIL import Image, ImageDraw, ImageFont
 from benchmarks.rig.commands import installed_with
 from benchmarks.rig.servers import is_alive
 from cxrelay.cli import SUBCOMMANDS
-from cxrelay.framing import crop
-from cxrelay.link import Link
-from cxrelay.messages import Features, PicturePiece
-from cxrelay.settings import BrokerSettings
+from cxrelay.imaging.framing import crop
+from cxrelay.network.link import Link
+from cxrelay.protocol.messages import Features, PicturePiece
+from cxrelay.settings.schema import BrokerSettings
 from tests.films import chest, dataset, dicom, saved
 from tests.processes import cxrelay, json_lines, program, results_in, wait_for
 

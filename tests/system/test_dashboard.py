@@ -11,10 +11,10 @@ import pytest
 from PIL import Image, ImageOps
 from playwright.sync_api import expect
 
+from cxrelay.protocol.status import Heartbeat
+from cxrelay.protocol.topics import Address
 from cxrelay.result import short_code
-from cxrelay.settings import Settings
-from cxrelay.status import Heartbeat
-from cxrelay.topics import Address
+from cxrelay.settings.schema import Settings
 from cxrelay_cloud.store import accounts, devices, open_store
 from tests.dashboards import serving
 from tests.films import chest, saved

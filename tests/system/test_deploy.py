@@ -8,7 +8,7 @@ import subprocess
 from cfnlint.decode import cfn_yaml
 
 from benchmarks.rig.servers import DEPLOY
-from cxrelay.settings_file import load_settings
+from cxrelay.settings.loading import load_settings
 from cxrelay_cloud.enrolment.aws import policy_document
 from tests.processes import CXRELAY, program
 

@@ -13,8 +13,8 @@ import click
 import pytest
 
 from cxrelay.cli import SUBCOMMANDS, main
-from cxrelay.settings import Settings
-from cxrelay.settings_file import all_keys
+from cxrelay.settings.loading import all_keys
+from cxrelay.settings.schema import Settings
 from tests.films import another_chest, chest, dataset, dicom, saved
 from tests.processes import program, results_in, wait_for
 

@@ -6,7 +6,7 @@ import pytest
 import trustme
 
 from cxrelay.errors import CxrelayError
-from cxrelay.settings import BrokerSettings, Settings
+from cxrelay.settings.schema import BrokerSettings, Settings
 from cxrelay_edge import doctor
 from tests.processes import cxrelay, free_port
 

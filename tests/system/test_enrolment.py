@@ -12,9 +12,9 @@ from cryptography import x509
 from moto.server import ThreadedMotoServer
 
 from benchmarks.rig import servers
-from cxrelay.link import Link
-from cxrelay.settings_file import load_settings
-from cxrelay.topics import FROM_DEVICES, TO_DEVICES, Address, Kind
+from cxrelay.network.link import Link
+from cxrelay.protocol.topics import FROM_DEVICES, TO_DEVICES, Address, Kind
+from cxrelay.settings.loading import load_settings
 from cxrelay_cloud.enrolment.authority import Authority
 from tests.films import chest, saved
 from tests.processes import cxrelay, free_port, or_skip, results_in, wait_for

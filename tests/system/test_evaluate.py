@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from cxrelay.bundle import Bundle
+from cxrelay.model.bundle import Bundle
 from tests.films import another_chest, chest, saved
 from tests.processes import cxrelay, json_lines
 

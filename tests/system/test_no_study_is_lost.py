@@ -14,7 +14,7 @@ from pydicom.uid import ExplicitVRLittleEndian
 from pynetdicom import AE
 
 from benchmarks.rig import servers
-from cxrelay.settings import Settings
+from cxrelay.settings.schema import Settings
 from cxrelay_cloud.store import open_store
 from cxrelay_cloud.store.cases import Rank
 from tests.films import another_chest, dataset, dicom, saved

@@ -8,10 +8,10 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from PIL import Image, ImageOps
 
-from cxrelay.bundle import STEM
-from cxrelay.diagnosis import Diagnoser
 from cxrelay.errors import RefusedError
-from cxrelay.film import decode_film, read_film
+from cxrelay.imaging.reading import decode_film, read_film
+from cxrelay.model.bundle import STEM
+from cxrelay.model.diagnosis import Diagnoser
 from tests.films import photographed, saved
 from tests.processes import FULL_SIZE, cxrelay
 

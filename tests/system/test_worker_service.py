@@ -10,10 +10,10 @@ import psutil
 import pytest
 
 from benchmarks.rig import servers
-from cxrelay.film import decode_film
-from cxrelay.link import Link
-from cxrelay.settings import BrokerSettings
-from cxrelay.topics import Kind
+from cxrelay.imaging.reading import decode_film
+from cxrelay.network.link import Link
+from cxrelay.protocol.topics import Kind
+from cxrelay.settings.schema import BrokerSettings
 from tests.films import chest, saved
 from tests.processes import json_lines, wait_for
 from tests.stores import NORTH

@@ -6,7 +6,7 @@ from cxrelay.errors import CxrelayError
 @pytest.fixture(scope="session")
 def pretrained():
     """A backbone with its weights from Hugging Face."""
-    from cxrelay_training.backbones import find_weights
+    from cxrelay_training.models.backbones import find_weights
 
     def find(name):
         try:

@@ -4,21 +4,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 
-from cxrelay_training.evaluation import metrics
+from cxrelay_training import metrics
 
 
 def sample(seed, labels):
     """Scores coarse enough to tie, and a resample's weights."""
     rng = np.random.default_rng(seed)
     truth = np.arange(120) % labels
-    chances = (rng.random((120, labels)) + 0.4 * np.eye(labels)[truth]).round(1)
-    return rng.integers(0, 4, (1, 120)).astype(float), truth, chances.argmax(axis=1), chances
+    probabilities = (rng.random((120, labels)) + 0.4 * np.eye(labels)[truth]).round(1)
+    return (
+        rng.integers(0, 4, (1, 120)).astype(float),
+        truth,
+        probabilities.argmax(axis=1),
+        probabilities,
+    )
 
 
 @given(st.integers(0, 999))
 def test_two_class_figures_equal_scikit_learns(seed):
-    weights, truth, called, chances = sample(seed, 2)
-    ours = metrics.binary(weights, truth == 1, called == 1, chances[:, 1])
+    weights, truth, called, probabilities = sample(seed, 2)
+    ours = metrics.binary(weights, truth == 1, called == 1, probabilities[:, 1])
     weighted = {"sample_weight": weights[0]}
     for name, score in {
         "accuracy": reference.accuracy_score,
@@ -32,20 +37,24 @@ def test_two_class_figures_equal_scikit_learns(seed):
     assert ours["specificity"] == pytest.approx(
         reference.recall_score(truth, called, pos_label=0, **weighted)
     )
-    assert ours["auc"] == pytest.approx(reference.roc_auc_score(truth, chances[:, 1], **weighted))
+    assert ours["auc"] == pytest.approx(
+        reference.roc_auc_score(truth, probabilities[:, 1], **weighted)
+    )
     positive, negative = reference.class_likelihood_ratios(truth, called, **weighted)
     assert ours["diagnostic_odds_ratio"] == pytest.approx(positive / negative)
-    false, true, _ = reference.roc_curve(truth, chances[:, 1], drop_intermediate=False, **weighted)
+    false, true, _ = reference.roc_curve(
+        truth, probabilities[:, 1], drop_intermediate=False, **weighted
+    )
     assert metrics.specificity_at_who_sensitivity(
-        weights, truth == 1, chances[:, 1]
+        weights, truth == 1, probabilities[:, 1]
     ) == pytest.approx(1 - false[true >= 0.9 - 1e-9].min())
 
 
 @given(st.integers(0, 999))
 def test_figures_over_all_labels_equal_scikit_learns_with_refusals_wrong(seed):
-    weights, truth, called, chances = sample(seed, 4)
+    weights, truth, called, probabilities = sample(seed, 4)
     called[::17] = 4
-    ours, both = metrics.multiclass(weights, truth, called, chances), (truth, called)
+    ours, both = metrics.multiclass(weights, truth, called, probabilities), (truth, called)
     weighted = {"sample_weight": weights[0]}
     precision, recall, f1, _ = reference.precision_recall_fscore_support(
         *both, labels=range(4), average="macro", **weighted
@@ -54,7 +63,7 @@ def test_figures_over_all_labels_equal_scikit_learns_with_refusals_wrong(seed):
         "accuracy": reference.accuracy_score(*both, **weighted),
         "mcc": reference.matthews_corrcoef(*both, **weighted),
         "kappa": reference.cohen_kappa_score(*both, **weighted),
-        "auc": reference.roc_auc_score(np.eye(4)[truth], chances, **weighted),
+        "auc": reference.roc_auc_score(np.eye(4)[truth], probabilities, **weighted),
     } | {"precision": precision, "sensitivity": recall, "f1": f1}
     assert {name: ours[name][0] for name in expected} == pytest.approx(expected)
 

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cxrelay.decision import high_findings, is_abnormal, needs_sputum_test
-from cxrelay.manifest import Thresholds
-from cxrelay.scoring import Prediction
+from cxrelay.model.decision import high_findings, is_abnormal, needs_sputum_test
+from cxrelay.model.manifest import Thresholds
+from cxrelay.model.scoring import Prediction
 from cxrelay_training.thresholds import (
     ScoredFilm,
     catching,

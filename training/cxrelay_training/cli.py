@@ -9,13 +9,13 @@ from typing import Any
 
 import click
 
-from cxrelay.bundle import MANIFEST, RUN_MANIFEST, Bundle, bundle_folder
-from cxrelay.chatter import without_chatter
 from cxrelay.errors import CxrelayError
-from cxrelay.files import exists, make_folder
-from cxrelay_training import dataset, training_set
-from cxrelay_training.dataset import Example
-from cxrelay_training.folds import FOLDS, make_folds, write_folds
+from cxrelay.model.bundle import MANIFEST, RUN_MANIFEST, Bundle, bundle_folder
+from cxrelay.runtime.files import exists, make_folder
+from cxrelay.runtime.native_logs import without_native_logs
+from cxrelay_training.data import dataset, training_set
+from cxrelay_training.data.dataset import Example
+from cxrelay_training.data.folds import FOLDS, make_folds, write_folds
 from cxrelay_training.recipe import RECIPES, BundleRecipe, Ensemble, Textures, read_recipe
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -72,7 +72,7 @@ EXISTING = click.Path(exists=True, path_type=Path)
     "--views",
     type=EXISTING,
     multiple=True,
-    help="Images that are no frontal chest, to train a new gate and lettering finder.",
+    help="Images that are no frontal chest, to train a new view check and text finder.",
 )
 @click.option(
     "--weights",
@@ -161,7 +161,7 @@ def _start_tensorflow() -> bool:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # It leaves oneDNN off on processors without AVX-512, where training then takes twice as long.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    with without_chatter():
+    with without_native_logs():
         gpus = import_module("tensorflow").config.list_physical_devices("GPU")
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)
@@ -184,7 +184,7 @@ def _check_out(out: Path, manifest: str, replace: bool) -> None:
 
 # These two import Keras themselves, so that faults in the data show without that wait.
 def _make_bundle(job: dict[str, Any], recipe: BundleRecipe, out: Path) -> None:
-    from cxrelay_training.pipeline import TRIAL_NOTE, BundleJob
+    from cxrelay_training.fitting.pipeline import TRIAL_NOTE, BundleJob
 
     run = BundleJob(recipe=recipe, **job)
     without = Path(f"{out.resolve()}.left-out")
@@ -199,7 +199,7 @@ def _make_bundle(job: dict[str, Any], recipe: BundleRecipe, out: Path) -> None:
 def _follow_paper(
     job: dict[str, Any], name: str, recipe: Ensemble | Textures, base: Bundle | None, out: Path
 ) -> None:
-    from cxrelay_training.job import Job
+    from cxrelay_training.fitting.job import Job
     from cxrelay_training.papers.ensembles import write_on_stem
     from cxrelay_training.papers.research import write_research_run
 

@@ -12,7 +12,7 @@ from pydantic import PositiveFloat as Positive
 from pydantic import PositiveInt as Count
 
 from cxrelay.errors import CxrelayError
-from cxrelay.manifest import Purpose
+from cxrelay.model.manifest import Purpose
 
 RECIPES = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
 RULES = ("vote", "average", "weighted", "stacker", "bagging", "logistic", "svm", "knn")
@@ -59,8 +59,8 @@ class BundleRecipe(Table):
     focus: dict[str, Weight]  # the members that learn by focal loss, each with its exponent
     echoes: Count  # how often the stem learns from each batch that the teacher has read
     lung_steps: Count
-    gate_steps: Count
-    lettering_steps: Count
+    view_check_steps: Count
+    text_steps: Count
     byte_budget: Positive  # for the mean of the coded features; a message adds 38 bytes
     byte_cost: Weight
     nonzero_budget: Weight  # free below this, or the stem goes on to switch channels off

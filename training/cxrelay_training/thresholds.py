@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cxrelay.findings import TUBERCULOSIS
-from cxrelay.manifest import Thresholds
-from cxrelay.scoring import Prediction
-from cxrelay_training.evaluation.metrics import auc
+from cxrelay.model.manifest import Thresholds
+from cxrelay.model.scoring import Prediction
+from cxrelay_training.metrics import auc
 
 SENSITIVITY = 0.90  # WHO's minimum for a tuberculosis triage test
 NAMING_SENSITIVITY = 0.75

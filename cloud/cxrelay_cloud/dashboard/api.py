@@ -6,7 +6,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from cxrelay.heat import heat_png
+from cxrelay.imaging.heat_map import heat_png
 from cxrelay_cloud import exports
 from cxrelay_cloud.dashboard.visitor import MAX_ID, Calling, Id
 from cxrelay_cloud.store import cases, devices, pictures, programme, reviews

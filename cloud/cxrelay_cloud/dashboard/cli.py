@@ -3,9 +3,9 @@
 import click
 
 from cxrelay.errors import CxrelayError
-from cxrelay.services import run_services
-from cxrelay.settings import Settings
-from cxrelay.topics import check_name
+from cxrelay.protocol.topics import check_name
+from cxrelay.runtime.services import run_services
+from cxrelay.settings.schema import Settings
 from cxrelay_cloud.options import log_in_json, open_existing, store_options
 from cxrelay_cloud.store import Store, accounts, devices, open_store
 from cxrelay_cloud.store.accounts import Purpose, Role, User

@@ -11,7 +11,7 @@ from fastapi.templating import Jinja2Templates
 from wtforms import Form
 from wtforms.csrf.session import SessionCSRF
 
-from cxrelay.settings import DashboardSettings
+from cxrelay.settings.schema import DashboardSettings
 from cxrelay_cloud.dashboard import charts, words
 from cxrelay_cloud.dashboard.live import Live
 from cxrelay_cloud.store import Store

@@ -9,10 +9,10 @@ from threading import Event
 
 from starlette.concurrency import run_in_threadpool
 
-from cxrelay.link import Link
-from cxrelay.services import POLL_S
-from cxrelay.status import News
-from cxrelay.topics import Address, Kind
+from cxrelay.network.link import Link
+from cxrelay.protocol.status import News
+from cxrelay.protocol.topics import Address, Kind
+from cxrelay.runtime.services import POLL_S
 from cxrelay_cloud.store.sites import Sites
 
 TOPICS = [Kind.REPLY.from_any_device, Kind.NEWS.from_any_device]

@@ -11,10 +11,10 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.middleware.sessions import SessionMiddleware
 
-from cxrelay.link import Link
-from cxrelay.services import Service
-from cxrelay.settings import Settings
-from cxrelay.web import WebServer, listen
+from cxrelay.network.link import Link
+from cxrelay.network.web import WebServer, listen
+from cxrelay.runtime.services import Service
+from cxrelay.settings.schema import Settings
 from cxrelay_cloud.dashboard import api, live, pages
 from cxrelay_cloud.dashboard.context import Context, FileNames, context_of
 from cxrelay_cloud.dashboard.failures import explain_failures

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Path, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from cxrelay.status import News
-from cxrelay.topics import Kind
+from cxrelay.protocol.status import News
+from cxrelay.protocol.topics import Kind
 from cxrelay_cloud.dashboard.context import context_of, render
 from cxrelay_cloud.store import Store, accounts, cases, events, notices, worklist
 from cxrelay_cloud.store.accounts import Purpose, Role, User

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, load_pem_priv
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from cxrelay.errors import CxrelayError
-from cxrelay.files import exists, write_durably
+from cxrelay.runtime.files import exists, write_durably
 from cxrelay_cloud.enrolment.keys import Credentials, as_pem, new_key, subject
 
 YEAR = timedelta(365)

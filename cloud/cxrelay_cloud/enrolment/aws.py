@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from cxrelay.errors import CxrelayError
-from cxrelay.topics import FROM_DEVICES, ROOT, TO_DEVICES
+from cxrelay.protocol.topics import FROM_DEVICES, ROOT, TO_DEVICES
 from cxrelay_cloud.enrolment.keys import CLOUD, Credentials, as_pem, new_key, subject
 
 POLICY_SPECIALS = "*?$"

@@ -11,9 +11,9 @@ import tomli_w
 from filelock import FileLock
 
 from cxrelay.errors import CxrelayError
-from cxrelay.files import exists, make_folder, write_durably
-from cxrelay.settings import LOOPBACK_HOSTS, Settings, check_host
-from cxrelay.topics import Address, check_name
+from cxrelay.protocol.topics import Address, check_name
+from cxrelay.runtime.files import exists, make_folder, write_durably
+from cxrelay.settings.schema import LOOPBACK_HOSTS, Settings, check_host
 from cxrelay_cloud.enrolment.authority import Authority
 from cxrelay_cloud.enrolment.keys import CLOUD, Credentials, subject
 from cxrelay_cloud.options import require_site, store_options

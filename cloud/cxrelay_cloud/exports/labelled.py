@@ -9,7 +9,7 @@ from zipfile import ZipFile
 
 from PIL import Image
 
-from cxrelay.image_file import image_file
+from cxrelay.imaging.image_file import image_file
 from cxrelay_cloud.exports.spreadsheet import as_csv
 from cxrelay_cloud.store import Store, pictures
 from cxrelay_cloud.store.cases import Details

@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager
 import sqlalchemy as sa
 
 from cxrelay.errors import CxrelayError, StorageError
-from cxrelay.settings import Settings
+from cxrelay.settings.schema import Settings
 from cxrelay_cloud.store.blobs import Blobs, open_blobs
 from cxrelay_cloud.store.database import Database, insert_new, upsert
 from cxrelay_cloud.store.schema import facts

@@ -12,7 +12,7 @@ from typing import Any, Self
 import sqlalchemy as sa
 
 from cxrelay.errors import InvalidError
-from cxrelay.topics import check_name
+from cxrelay.protocol.topics import check_name
 from cxrelay_cloud.store import Store, events
 from cxrelay_cloud.store.database import insert_new
 from cxrelay_cloud.store.events import Action

@@ -17,8 +17,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from cxrelay.errors import CxrelayError
-from cxrelay.files import writing_durably
-from cxrelay.settings import Settings
+from cxrelay.runtime.files import writing_durably
+from cxrelay.settings.schema import Settings
 from cxrelay_cloud.store import OWNER, Store
 from cxrelay_cloud.store.blobs import open_blobs
 from cxrelay_cloud.store.database import Database, migrate, revision_of

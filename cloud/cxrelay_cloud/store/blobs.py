@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Literal
 
 from cxrelay.errors import StorageError
-from cxrelay.files import write_durably
-from cxrelay.settings import Settings
-from cxrelay.topics import Address
+from cxrelay.protocol.topics import Address
+from cxrelay.runtime.files import write_durably
+from cxrelay.settings.schema import Settings
 
 FOLDER = ".cloud-files"  # hidden, so that a watched folder that holds the state folder skips it
 AT_ONCE = 16  # calls, which mostly wait for a disk or a network

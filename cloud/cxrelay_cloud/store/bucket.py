@@ -9,7 +9,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from urllib3.exceptions import HTTPError
 
 from cxrelay.errors import StorageError
-from cxrelay.settings import S3Settings
+from cxrelay.settings.schema import S3Settings
 from cxrelay_cloud.store.blobs import AT_ONCE, Blobs
 
 # Whoever calls tries again, and says meanwhile what is wrong.

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from cxrelay.bundle import MANIFEST, Bundle, Manifest
-from cxrelay.bundle_copy import checked_files
 from cxrelay.errors import CxrelayError
-from cxrelay.files import write_durably
+from cxrelay.model.bundle import MANIFEST, Bundle, Manifest
+from cxrelay.model.bundle_copy import checked_files
+from cxrelay.runtime.files import write_durably
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.database import upsert
 from cxrelay_cloud.store.schema import bundles, servings

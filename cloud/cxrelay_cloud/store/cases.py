@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Self
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from cxrelay.diagnosis import Diagnosis
+from cxrelay.model.diagnosis import Diagnosis
+from cxrelay.protocol.topics import Address, Identity
 from cxrelay.result import Result, Review, Verdict
-from cxrelay.topics import Address, Identity
 from cxrelay_cloud.store import Store, devices, held
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.database import insert_new

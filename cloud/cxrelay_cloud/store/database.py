@@ -15,9 +15,9 @@ from filelock import FileLock
 from sqlalchemy.dialects import postgresql, sqlite
 
 from cxrelay.errors import CxrelayError, StorageError
-from cxrelay.files import make_folder
-from cxrelay.settings import LOOPBACK_HOSTS, Settings
-from cxrelay.trust import system_authorities
+from cxrelay.network.trust import system_authorities
+from cxrelay.runtime.files import make_folder
+from cxrelay.settings.schema import LOOPBACK_HOSTS, Settings
 
 FILE = "cloud.db"
 BUSY_S = 30  # how long a writer waits for SQLite's one lock

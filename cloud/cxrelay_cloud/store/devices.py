@@ -9,9 +9,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cxrelay import vocabulary
-from cxrelay.status import FIRST_VOCABULARY, Heartbeat, Status
-from cxrelay.topics import Address
+from cxrelay.protocol import vocabulary
+from cxrelay.protocol.status import FIRST_VOCABULARY, Heartbeat, Status
+from cxrelay.protocol.topics import Address
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.database import upsert
 from cxrelay_cloud.store.held import is_too_new

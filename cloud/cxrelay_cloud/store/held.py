@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
-from cxrelay.messages import FORMAT, KNOWN_FLAGS, MAX_MESSAGE_BYTES, Features
-from cxrelay.topics import Address, Identity
+from cxrelay.protocol.messages import FORMAT, KNOWN_FLAGS, MAX_MESSAGE_BYTES, Features
+from cxrelay.protocol.topics import Address, Identity
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.database import insert_new, upsert
 from cxrelay_cloud.store.schema import devices, held

@@ -6,10 +6,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cxrelay.notices import Notice, Receipt
+from cxrelay.protocol.notices import Notice, Receipt
+from cxrelay.protocol.topics import Address
+from cxrelay.protocol.vocabulary import notice_for
 from cxrelay.result import Verdict
-from cxrelay.topics import Address
-from cxrelay.vocabulary import notice_for
 from cxrelay_cloud.store import Store, devices, events
 from cxrelay_cloud.store.cases import Case
 from cxrelay_cloud.store.database import upsert

@@ -6,8 +6,8 @@ import sqlalchemy as sa
 from PIL import Image
 
 from cxrelay.errors import RefusedError
-from cxrelay.messages import PicturePiece
-from cxrelay.topics import Address, Kind
+from cxrelay.protocol.messages import PicturePiece
+from cxrelay.protocol.topics import Address, Kind
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.cases import Case, State

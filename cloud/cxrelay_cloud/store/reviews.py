@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
-from cxrelay.manifest import Manifest
 from cxrelay.errors import CxrelayError, InvalidError
+from cxrelay.model.manifest import Manifest
+from cxrelay.protocol.topics import Kind
 from cxrelay.result import Outcome, Verdict, verdict_headline
-from cxrelay.topics import Kind
 from cxrelay_cloud.store import Store, events, held, notices
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.bundles import findings, manifests

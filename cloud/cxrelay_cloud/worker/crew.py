@@ -12,11 +12,11 @@ from functools import partial
 from multiprocessing.process import BaseProcess
 from threading import Event
 
-from cxrelay.connection import tls_context
 from cxrelay.errors import CxrelayError
-from cxrelay.services import POLL_S, die_with, run_services
-from cxrelay.settings import Settings
-from cxrelay.web import WebServer, listen
+from cxrelay.network.connection import tls_context
+from cxrelay.network.web import WebServer, listen
+from cxrelay.runtime.services import POLL_S, die_with, run_services
+from cxrelay.settings.schema import Settings
 from cxrelay_cloud.store import bundles, open_store
 from cxrelay_cloud.worker import metrics
 from cxrelay_cloud.worker.loop import open_worker

@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 from pydantic import TypeAdapter, ValidationError
 
 from cxrelay.errors import RefusedError, TooNewError
-from cxrelay.inbox import Message
-from cxrelay.messages import Features, PicturePiece, Reply, named_case
-from cxrelay.notices import Receipt
-from cxrelay.status import News, Pong, Status
-from cxrelay.topics import Address, Identity, Kind
-from cxrelay.vocabulary import reply_for
+from cxrelay.network.receive_queue import Message
+from cxrelay.protocol.messages import Features, PicturePiece, Reply, named_case
+from cxrelay.protocol.notices import Receipt
+from cxrelay.protocol.status import News, Pong, Status
+from cxrelay.protocol.topics import Address, Identity, Kind
+from cxrelay.protocol.vocabulary import reply_for
 from cxrelay_cloud.store import Store, devices, held, notices, pictures
 from cxrelay_cloud.worker import metrics, studies
 from cxrelay_cloud.worker.models import Models

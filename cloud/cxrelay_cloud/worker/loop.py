@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from threading import Event
 
 from cxrelay.errors import StorageError
-from cxrelay.inbox import Message
-from cxrelay.link import Link
-from cxrelay.services import POLL_S
-from cxrelay.settings import BrokerSettings
-from cxrelay.topics import FROM_DEVICES
+from cxrelay.network.link import Link
+from cxrelay.network.receive_queue import Message
+from cxrelay.protocol.topics import FROM_DEVICES
+from cxrelay.runtime.services import POLL_S
+from cxrelay.settings.schema import BrokerSettings
 from cxrelay_cloud.store import RETRY_S, Store
 from cxrelay_cloud.worker import metrics
 from cxrelay_cloud.worker.desk import Desk

@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from cxrelay.link import Link
+from cxrelay.network.link import Link
 
 STUCK_S = 120
 

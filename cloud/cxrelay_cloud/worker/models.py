@@ -8,12 +8,12 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from cxrelay.bundle import Bundle
-from cxrelay.diagnosis import Diagnoser
 from cxrelay.errors import CxrelayError, StorageError
-from cxrelay.framing import WHOLE
-from cxrelay.messages import Features
-from cxrelay.settings import Settings
+from cxrelay.imaging.framing import WHOLE
+from cxrelay.model.bundle import Bundle
+from cxrelay.model.diagnosis import Diagnoser
+from cxrelay.protocol.messages import Features
+from cxrelay.settings.schema import Settings
 from cxrelay_cloud.store import Store, bundles
 
 log = logging.getLogger(__name__)

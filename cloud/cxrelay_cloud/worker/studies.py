@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from cxrelay.diagnosis import Diagnosis
 from cxrelay.errors import RefusedError
-from cxrelay.messages import Features, Reply
+from cxrelay.model.diagnosis import Diagnosis
+from cxrelay.protocol.messages import Features, Reply
+from cxrelay.protocol.topics import Identity, Kind
 from cxrelay.result import Result, Review
-from cxrelay.topics import Identity, Kind
 from cxrelay_cloud.store import Store, cases, held
 from cxrelay_cloud.store.cases import Case, NewCase, State
 from cxrelay_cloud.worker.models import Models

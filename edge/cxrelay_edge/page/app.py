@@ -13,12 +13,12 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.templating import Jinja2Templates
 
-from cxrelay.heat import heat_png
+from cxrelay.imaging.heat_map import heat_png
+from cxrelay.protocol.topics import Address
 from cxrelay.result import short_code
-from cxrelay.topics import Address
 from cxrelay_edge.health import Health
-from cxrelay_edge.outbox import Lane, Outbox
-from cxrelay_edge.register import KeptFilm, Register, Visit
+from cxrelay_edge.storage.outbox import Lane, Outbox
+from cxrelay_edge.storage.register import KeptFilm, Register, Visit
 
 PAGE_SIZE = 200
 MAX_DAYS, MAX_ID = 3660, 2**63 - 1

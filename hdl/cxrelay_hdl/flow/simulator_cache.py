@@ -19,7 +19,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from cxrelay.errors import CxrelayError
-from cxrelay.files import exists
+from cxrelay.runtime.files import exists
 from cxrelay_hdl.geometry import Geometry
 
 log = logging.getLogger(__name__)

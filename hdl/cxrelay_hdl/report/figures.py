@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cxrelay.bundle import GATE, LUNG_FINDER, STEM, Bundle
 from cxrelay.errors import CxrelayError, RefusedError
-from cxrelay.film import read_film
-from cxrelay.gate import admit
-from cxrelay.litert import Model
+from cxrelay.imaging.reading import read_film
+from cxrelay.imaging.view_check import admit
+from cxrelay.model.bundle import LUNG_FINDER, STEM, VIEW_CHECK, Bundle
+from cxrelay.runtime.litert import Model
 from cxrelay_hdl.compiler.program import Program
 from cxrelay_hdl.compiler.stem import Convolution, read_stem
 from cxrelay_hdl.cosim import open_cosim
@@ -86,7 +86,7 @@ def measure(bundle: Bundle, files: list[Path]) -> Figures:
 
 def _stem_inputs(bundle: Bundle, files: list[Path]) -> Iterator[NDArray[np.int8]]:
     """The stem's input for each film that is accepted, taken evenly from all the files."""
-    gate, finder = Model(bundle.read(GATE)), Model(bundle.read(LUNG_FINDER))
+    gate, finder = Model(bundle.read(VIEW_CHECK)), Model(bundle.read(LUNG_FINDER))
     step = max(1, len(files) // MAX_FILMS)
     for file in (file for first in range(step) for file in files[first::step]):
         try:

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
-from cxrelay.decision import decide
-from cxrelay.framing import Frame
-from cxrelay.heat import smoothed
-from cxrelay.manifest import Manifest
+from cxrelay.imaging.framing import Frame
+from cxrelay.imaging.heat_map import smoothed
+from cxrelay.model.decision import decide
+from cxrelay.model.manifest import Manifest
+from cxrelay.model.scoring import Prediction, Scores
 from cxrelay.result import Result
-from cxrelay.scoring import Prediction, Scores
-from cxrelay_training.dataset import Example, Lesion
+from cxrelay_training.data.dataset import Example, Lesion
 
 
 class Hit(NamedTuple):
@@ -41,19 +41,19 @@ class Observation:
     example: Example
     result: Result
     # The whole model's, then each part's own, such as a member's. A refused film has none.
-    opinions: dict[str, Prediction] = field(default_factory=dict)
+    predictions: dict[str, Prediction] = field(default_factory=dict)
     reading: Reading | None = None
 
     @classmethod
     def relayed(cls, example: Example, reading: Reading, manifest: Manifest) -> Self:
         scores = reading.ensemble
         result = decide(scores, manifest.thresholds, manifest, under_15=reading.under_15)
-        opinions = {"ensemble": scores.stacked, **scores.members, "head": reading.head.stacked}
-        return cls(example, result, opinions, reading)
+        predictions = {"ensemble": scores.stacked, **scores.members, "head": reading.head.stacked}
+        return cls(example, result, predictions, reading)
 
     @property
-    def opinion(self) -> Prediction:
-        return next(iter(self.opinions.values()))
+    def prediction(self) -> Prediction:
+        return next(iter(self.predictions.values()))
 
 
 class Look(NamedTuple):

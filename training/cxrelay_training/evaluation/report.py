@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from cxrelay.files import write_durably
-from cxrelay.heat import SIDE, heat_image
-from cxrelay.image_file import image_file
+from cxrelay.imaging.heat_map import SIDE, heat_image
+from cxrelay.imaging.image_file import image_file
 from cxrelay.result import REVIEW_WORDS
+from cxrelay.runtime.files import write_durably
 from cxrelay_training.evaluation.observation import Look, activation_map
 from cxrelay_training.evaluation.summary import FORMAT
 

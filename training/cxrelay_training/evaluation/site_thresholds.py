@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 from pathlib import Path
 
-from cxrelay.bundle import Bundle
-from cxrelay.bundle_copy import copy_for_site
 from cxrelay.errors import CxrelayError
-from cxrelay.manifest import Thresholds
-from cxrelay.scoring import Scores
+from cxrelay.model.bundle import Bundle
+from cxrelay.model.bundle_copy import copy_for_site
+from cxrelay.model.manifest import Thresholds
+from cxrelay.model.scoring import Scores
+from cxrelay_training.data.ground_truth import known_findings
 from cxrelay_training.evaluation.observation import Observation, Reading
-from cxrelay_training.ground_truth import known_findings
 from cxrelay_training.thresholds import ScoredFilm, films_needed, for_sensitivity
 
 CHANGE = (

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from cxrelay.manifest import Manifest
+from cxrelay.model.manifest import Manifest
+from cxrelay.model.scoring import Prediction
 from cxrelay.result import Review
-from cxrelay.scoring import Prediction
-from cxrelay_training.evaluation import metrics
-from cxrelay_training.evaluation.metrics import Figures, Flags, Floats, plain
+from cxrelay_training import metrics
 from cxrelay_training.evaluation.observation import Hit, Observation
+from cxrelay_training.metrics import Figures, Flags, Floats, plain
 from cxrelay_training.papers import run
 
 FORMAT = 1
@@ -27,33 +27,33 @@ Task = Manifest | run.Manifest  # either gives the labels, and the one that is n
 
 
 class Sheet:
-    """One model's opinions of some films, in columns."""
+    """One model's predictions of some films, in columns."""
 
     def __init__(
         self,
         films: Sequence[Observation],
         task: Task,
-        view: Callable[[Observation], Prediction] = lambda film: film.opinion,
+        view: Callable[[Observation], Prediction] = lambda film: film.prediction,
     ) -> None:
         labels = list(task.labels)
         self.patients = [film.example.group for film in films]
         self.sources = np.array([film.example.source for film in films])
         self.truth = np.array([labels.index(film.example.label) for film in films])
         self.sick = np.array([film.example.label != task.normal for film in films])
-        self.read = np.array([bool(film.opinions) for film in films])
+        self.read = np.array([bool(film.predictions) for film in films])
         # A refusal keeps these scores: worse than any that a model can give.
-        self.chances = np.where(np.eye(len(labels))[self.truth], -1.0, 2.0)
+        self.probabilities = np.where(np.eye(len(labels))[self.truth], -1.0, 2.0)
         self.abnormality = np.where(self.sick, -1.0, 2.0)
         for row, film in enumerate(films):
-            if film.opinions:
-                opinion = view(film)
-                self.chances[row] = [opinion.probabilities[label] for label in labels]
-                self.abnormality[row] = opinion.abnormality
-        self.called = np.where(self.read, self.chances.argmax(axis=1), len(labels))
+            if film.predictions:
+                prediction = view(film)
+                self.probabilities[row] = [prediction.probabilities[label] for label in labels]
+                self.abnormality[row] = prediction.abnormality
+        self.called = np.where(self.read, self.probabilities.argmax(axis=1), len(labels))
         self.once = np.ones((1, len(films)))
 
     def overall(self, weights: Floats) -> Figures:
-        return metrics.multiclass(weights, self.truth, self.called, self.chances)
+        return metrics.multiclass(weights, self.truth, self.called, self.probabilities)
 
     def brief(self, weights: Floats) -> Figures:
         scored = weights, self.sick, self.abnormality
@@ -65,7 +65,7 @@ class Sheet:
 
     def one_label(self, index: int, flagged: Flags, weights: Floats) -> Figures:
         its = self.truth == index
-        figures = metrics.binary(weights, its, self.called == index, self.chances[:, index])
+        figures = metrics.binary(weights, its, self.called == index, self.probabilities[:, index])
         return figures | {"flagged": _share(weights, flagged, its)}
 
     def screening(self, passed: Flags, weights: Floats) -> Figures:
@@ -80,9 +80,9 @@ class Sheet:
 
 def summarise(films: Sequence[Observation], task: Task) -> Json:
     sheet = Sheet(films, task)
-    read = [film for film in films if film.opinions]
+    read = [film for film in films if film.predictions]
     # Folds can differ in the members that they chose.
-    parts = [name for name in read[0].opinions if all(name in film.opinions for film in read)]
+    parts = [name for name in read[0].predictions if all(name in film.predictions for film in read)]
     by_abnormality = sheet.sick[sheet.read], sheet.abnormality[sheet.read]
     return {
         "format": FORMAT,
@@ -96,14 +96,15 @@ def summarise(films: Sequence[Observation], task: Task) -> Json:
         },
         "calibration": {
             "label": metrics.calibration(
-                (sheet.truth == sheet.called)[sheet.read], sheet.chances.max(axis=1)[sheet.read]
+                (sheet.truth == sheet.called)[sheet.read],
+                sheet.probabilities.max(axis=1)[sheet.read],
             ),
             "abnormality": metrics.calibration(*by_abnormality) if task.normal else None,
         },
         "roc": {
             "abnormality": _curve(sheet.sick, sheet.abnormality),
             "labels": {
-                label: _curve(sheet.truth == index, sheet.chances[:, index])
+                label: _curve(sheet.truth == index, sheet.probabilities[:, index])
                 for index, label in enumerate(task.labels)
             },
         },
@@ -111,7 +112,7 @@ def summarise(films: Sequence[Observation], task: Task) -> Json:
         "refusals": [
             {"file": str(film.example.path), "reason": film.result.reason}
             for film in films
-            if not film.opinions
+            if not film.predictions
         ],
     }
 
@@ -150,7 +151,7 @@ def typical(films: Sequence[Observation]) -> list[Observation]:
     """For each label, the rightly labelled film whose probability is the median."""
     right = [film for film in films if film.result.label == film.example.label]
     right.sort(
-        key=lambda film: (film.example.label, film.opinion.probabilities[film.example.label])
+        key=lambda film: (film.example.label, film.prediction.probabilities[film.example.label])
     )
     by_label = (list(its) for _, its in groupby(right, lambda film: film.example.label))
     return [its[len(its) // 2] for its in by_label]
@@ -185,7 +186,7 @@ def _figures(films: Sequence[Observation], task: Task) -> Json:
 
 
 def _part(name: str, film: Observation) -> Prediction:
-    return film.opinions[name]
+    return film.predictions[name]
 
 
 def _lungs_blanked(film: Observation) -> Prediction:

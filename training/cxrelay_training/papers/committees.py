@@ -8,8 +8,8 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from cxrelay_training.classifiers import Samples
-from cxrelay_training.combiners import fit_combiner, most_accurate
+from cxrelay_training.papers.classifiers import Samples
+from cxrelay_training.papers.combiners import fit_combiner, most_accurate
 from cxrelay_training.recipe import Committee, PaperRecipe
 
 log = logging.getLogger(__name__)

@@ -15,20 +15,20 @@ from sklearn.cluster import FeatureAgglomeration
 from sklearn.feature_selection import f_classif
 
 from cxrelay.errors import CxrelayError
-from cxrelay.files import make_folder
-from cxrelay.film import decode_film, read_file
-from cxrelay.framing import Preprocessing
-from cxrelay.litert import Model
-from cxrelay_training import classifiers, convert
-from cxrelay_training.augment import augment
-from cxrelay_training.backbones import Start
-from cxrelay_training.batches import sampling_weights
-from cxrelay_training.classifiers import Floats, Samples
-from cxrelay_training.dataset import Example
-from cxrelay_training.fitting import BATCH_SIZE, Batch, Objective, Tensor, Terms, fit
-from cxrelay_training.frames import check_none_lost, usable
-from cxrelay_training.job import Job, once
-from cxrelay_training.papers import slices
+from cxrelay.imaging.framing import Preprocessing
+from cxrelay.imaging.reading import decode_film, read_file
+from cxrelay.runtime.files import make_folder
+from cxrelay.runtime.litert import Model
+from cxrelay_training.data.augment import augment
+from cxrelay_training.data.batches import sampling_weights
+from cxrelay_training.data.dataset import Example
+from cxrelay_training.data.frames import check_none_lost, usable
+from cxrelay_training.fitting.job import Job, once
+from cxrelay_training.loop import BATCH_SIZE, Batch, Objective, Tensor, Terms, fit
+from cxrelay_training.models import convert
+from cxrelay_training.models.backbones import Start
+from cxrelay_training.papers import classifiers, slices
+from cxrelay_training.papers.classifiers import Floats, Samples
 from cxrelay_training.papers.run import Trained
 from cxrelay_training.recipe import Textures
 
@@ -51,8 +51,8 @@ def train_on_slices(job: Job, recipe: Textures) -> Trained:
     pixels = train.pop(slices.NETWORK)
     at = job.folder_for((tuned, recipe.epochs)) / slices.NETWORK
     members = {name: convert.to_float(bagged(known, recipe)) for name, known in train.items()}
-    chances = sampling_weights([(each.source, each.label) for each in kept])
-    tune = partial(_fine_tuned, job, tuned, pixels, chances, recipe.epochs, at)
+    weights = sampling_weights([(each.source, each.label) for each in kept])
+    tune = partial(_fine_tuned, job, tuned, pixels, weights, recipe.epochs, at)
     members[slices.NETWORK] = once(at.with_suffix(".tflite"), tune)
     logits = {
         name: np.stack(list(map(Model(file), val[name].features))).mean(axis=(1, 2))
@@ -63,7 +63,7 @@ def train_on_slices(job: Job, recipe: Textures) -> Trained:
 
 
 def _fine_tuned(
-    job: Job, start: Start, known: Samples, chances: Floats, epochs: float, checkpoint: Path
+    job: Job, start: Start, known: Samples, weights: Floats, epochs: float, checkpoint: Path
 ) -> bytes:
     """The backbone's early half, ending in a map for each label."""
     keras.utils.set_random_seed(0)
@@ -78,7 +78,7 @@ def _fine_tuned(
     network = keras.Model(pixels, maps(front(pixels / 255)))
 
     def draw(rng: Generator) -> Batch:
-        rows = rng.choice(len(truth), BATCH_SIZE, p=chances)
+        rows = rng.choice(len(truth), BATCH_SIZE, p=weights)
         drawn = known.features[rows].astype(np.uint8)
         varied = [augment(each, each[:1, :1], rng, Preprocessing())[0] for each in drawn]
         return np.stack(varied)[..., None].astype(np.float32), truth[rows]

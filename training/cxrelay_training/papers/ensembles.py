@@ -11,24 +11,25 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
-from cxrelay import bundle
-from cxrelay.bundle import Bundle
 from cxrelay.errors import CxrelayError
-from cxrelay.files import write_durably
 from cxrelay.findings import screen_names
-from cxrelay.framing import to_tensor
-from cxrelay.litert import Model
-from cxrelay.manifest import Outputs, Thresholds
-from cxrelay_training import convert
-from cxrelay_training.backbones import BACKBONES, Start
-from cxrelay_training.card import model_card
-from cxrelay_training.frames import Framer, Frames, lung_framer, pack_frames, scored_films
-from cxrelay_training.job import Job, once
+from cxrelay.imaging.framing import to_tensor
+from cxrelay.model import bundle
+from cxrelay.model.bundle import Bundle
+from cxrelay.model.manifest import Outputs, Thresholds
+from cxrelay.runtime.files import write_durably
+from cxrelay.runtime.litert import Model
+from cxrelay_training.data.frames import Framer, Frames, lung_framer, pack_frames
+from cxrelay_training.fitting.card import model_card
+from cxrelay_training.fitting.export import scored_films
+from cxrelay_training.fitting.job import Job, once
+from cxrelay_training.models import convert
+from cxrelay_training.models.backbones import BACKBONES, Start
 from cxrelay_training.papers import members
 from cxrelay_training.papers.committees import fit_committees
 from cxrelay_training.papers.pictures import member_input, whole_picture
 from cxrelay_training.papers.run import Trained
-from cxrelay_training.papers.tuning import Course, Tuner
+from cxrelay_training.papers.tuning import FineTuner, Schedule
 from cxrelay_training.recipe import Ensemble
 from cxrelay_training.thresholds import for_any_site
 
@@ -37,8 +38,8 @@ log = logging.getLogger(__name__)
 DEVICE_HEAD = "fitnet"
 # What a bundle shares with the one whose stem it is trained on.
 DEVICE_PARTS = (
-    *(bundle.LUNG_FINDER, bundle.GATE, bundle.LETTERING_FINDER),
-    *(bundle.STEM, bundle.FLOAT_STEM, bundle.TABLES, bundle.FAMILIAR),
+    *(bundle.LUNG_FINDER, bundle.VIEW_CHECK, bundle.TEXT_FINDER),
+    *(bundle.STEM, bundle.FLOAT_STEM, bundle.TABLES, bundle.OOD_REFERENCE),
 )
 
 Floats = NDArray[np.float32]
@@ -46,10 +47,10 @@ Floats = NDArray[np.float32]
 
 def train_whole(job: Job, recipe: Ensemble) -> Trained:
     starts = _starts(job, recipe, recipe.members)
-    school = School(job, recipe)
-    files, logits = school.train(starts)
+    trainer = MemberTrainer(job, recipe)
+    files, logits = trainer.train(starts)
     origins = {start.name: start.origin for start in starts}
-    return Trained(origins, files, logits, school.val.labels)
+    return Trained(origins, files, logits, trainer.val.labels)
 
 
 def write_on_stem(job: Job, recipe: Ensemble, base: Bundle, out: Path) -> Bundle:
@@ -59,9 +60,9 @@ def write_on_stem(job: Job, recipe: Ensemble, base: Bundle, out: Path) -> Bundle
     if recipe.fuzzy_colour:
         log.info("Leaving out fuzzy colour: a stem reads only the frames that it was trained on.")
     starts = _starts(job, recipe, tuple(dict.fromkeys([*recipe.members, DEVICE_HEAD])))
-    school = School(job, recipe, base)
-    models, logits = school.train(starts)
-    val, normal = school.val, job.labels.index(job.normal)
+    trainer = MemberTrainer(job, recipe, base)
+    models, logits = trainer.train(starts)
+    val, normal = trainer.val, job.labels.index(job.normal)
 
     def serve(rules: Ensemble, among: tuple[str, ...]) -> tuple[tuple[str, ...], bytes, Thresholds]:
         offered = {name: logits[name] for name in among}
@@ -69,7 +70,7 @@ def write_on_stem(job: Job, recipe: Ensemble, base: Bundle, out: Path) -> Bundle
         stacker = convert.to_float(as_stacker(combiner, normal))
         votes = np.stack([logits[name] for name in chosen], axis=1)
         votes = np.pad(votes, ((0, 0), (0, 0), (0, 1)))  # for the members' abnormality, unread
-        films = scored_films(val, school.outputs, map(Model(stacker), votes))
+        films = scored_films(val, trainer.outputs, map(Model(stacker), votes))
         return chosen, stacker, for_any_site(films, [])
 
     chosen, stacker, thresholds = serve(recipe, recipe.members)
@@ -83,9 +84,9 @@ def write_on_stem(job: Job, recipe: Ensemble, base: Bundle, out: Path) -> Bundle
         | {bundle.HEAD: models[DEVICE_HEAD]},
         labels=screen_names(job.labels),
         normal=job.normal,
-        findings=screen_names(school.outputs.scored),
+        findings=screen_names(trainer.outputs.scored),
         independent_findings=False,
-        named=school.outputs.scored,
+        named=trainer.outputs.scored,
         preprocessing=base.manifest.preprocessing,
         feature_shape=base.manifest.feature_shape,
         members=chosen,
@@ -110,9 +111,9 @@ def as_stacker(combiner: keras.Model, normal: int) -> keras.Model:
     """With the input and output of a bundle's stacker, which end in abnormality."""
     count, labels = combiner.input_shape[1:]
     logits = keras.Input((count, labels + 1))
-    chances = combiner(logits[..., :-1])
-    abnormality = ops.relu(1 - chances[:, normal : normal + 1])
-    return keras.Model(logits, ops.concatenate([chances, abnormality], axis=-1))
+    probabilities = combiner(logits[..., :-1])
+    abnormality = ops.relu(1 - probabilities[:, normal : normal + 1])
+    return keras.Model(logits, ops.concatenate([probabilities, abnormality], axis=-1))
 
 
 def _accuracy(logits: Floats, films: Frames) -> float:
@@ -134,7 +135,7 @@ def _starts(job: Job, recipe: Ensemble, names: tuple[str, ...]) -> list[Start]:
 
 
 @dataclass(frozen=True)
-class School:
+class MemberTrainer:
     """Trains members one after another. One that is finished is never trained again."""
 
     job: Job
@@ -192,13 +193,15 @@ class School:
         return lambda given: model(given).mean(axis=(0, 1))[: len(self.job.labels)]
 
     @cached_property
-    def _tuner(self) -> Tuner:
+    def _tuner(self) -> FineTuner:
         job, val = self.job, self.val
         train = pack_frames(job.train, self.outputs, self._framer, self._work / "train-frames")
         normal = job.labels.index(job.normal) if job.normal in job.labels else None
         served = np.stack(list(map(self._preparer(exact=True), val.pixels)))
-        course = Course(self.recipe, train.labels, normal)
-        return Tuner(self.recipe, course, train, self._preparer(exact=False), served, val.labels)
+        schedule = Schedule(self.recipe, train.labels, normal)
+        return FineTuner(
+            self.recipe, schedule, train, self._preparer(exact=False), served, val.labels
+        )
 
     def _preparer(self, *, exact: bool) -> Callable[[NDArray[np.uint8]], Floats]:
         """The fast kernels' few other roundings do no harm in training."""

@@ -5,9 +5,9 @@ import math
 import keras
 from keras import layers, ops
 
-from cxrelay_training import networks
-from cxrelay_training.backbones import Start
-from cxrelay_training.fitting import Tensor
+from cxrelay_training.loop import Tensor
+from cxrelay_training.models import networks
+from cxrelay_training.models.backbones import Start
 from cxrelay_training.recipe import Head
 
 MAP_SIDE = 7  # a bundle's members share one grid, so that their heat maps can be averaged

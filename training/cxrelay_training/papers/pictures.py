@@ -1,10 +1,10 @@
-"""A whole film as the papers' networks see it: with no gate before it, and no lung frame."""
+"""A whole film as the papers' networks see it: with no view check before it, and no lung frame."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cxrelay.film import Film
-from cxrelay.framing import Box, Preprocessing, make_thumbnail
+from cxrelay.imaging.film import Film
+from cxrelay.imaging.framing import Box, Preprocessing, make_thumbnail
 from cxrelay_training.recipe import Ensemble
 
 WINDOWS = 4  # along each side

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from cxrelay.bundle import member_file
 from cxrelay.findings import screen_names
-from cxrelay_training import convert
-from cxrelay_training.job import Job
+from cxrelay.model.bundle import member_file
+from cxrelay_training.fitting.job import Job
+from cxrelay_training.models import convert
 from cxrelay_training.papers.committees import fit_committees
 from cxrelay_training.papers.ct_bagging import train_on_slices
 from cxrelay_training.papers.ensembles import train_whole

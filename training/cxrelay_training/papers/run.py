@@ -12,21 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from cxrelay.bundle import (
+from cxrelay.errors import RefusedError
+from cxrelay.imaging.reading import read_film
+from cxrelay.model.bundle import (
     RUN_MANIFEST,
     member_file,
     read_manifest,
     read_part,
     write_parts,
 )
-from cxrelay.bundle_ids import digest
-from cxrelay.errors import RefusedError
-from cxrelay.files import exists
-from cxrelay.film import read_film
-from cxrelay.litert import Model
-from cxrelay.manifest import Names, Outputs
+from cxrelay.model.bundle_ids import digest
+from cxrelay.model.manifest import Names, Outputs
+from cxrelay.model.scoring import Prediction
 from cxrelay.result import Result
-from cxrelay.scoring import Prediction
+from cxrelay.runtime.files import exists
+from cxrelay.runtime.litert import Model
 from cxrelay_training.papers.pictures import member_input, whole_picture
 from cxrelay_training.recipe import Ensemble, Table, Textures
 
@@ -90,7 +90,7 @@ class Seen(NamedTuple):
 class Scored:
     result: Result
     # Each combiner's, the deciding one first, and then each member's. A refused image has none.
-    opinions: dict[str, Prediction] = field(default_factory=dict)
+    predictions: dict[str, Prediction] = field(default_factory=dict)
     maps: dict[str, Floats] = field(default_factory=dict)  # each member's, a grid for each label
 
 
@@ -111,18 +111,20 @@ class RunScorer:
             return Scored(Result.refusal(str(refusal)))
         maps = {name: member(given[name]) for name, member in self._members.items()}
         logits = {name: each.mean(axis=(0, 1)) for name, each in maps.items()}
-        chances = {
+        probabilities = {
             name: combiner(np.stack([logits[member] for member in manifest.committees[name]]))
             for name, combiner in self._combiners.items()
         }
-        chances |= {name: np.exp(own - np.logaddexp.reduce(own)) for name, own in logits.items()}
+        probabilities |= {
+            name: np.exp(own - np.logaddexp.reduce(own)) for name, own in logits.items()
+        }
         findings = np.array([label != manifest.normal for label in manifest.labels])
         outputs = Outputs(list(manifest.labels), manifest.normal, [])
-        opinions = {
+        predictions = {
             name: Prediction.of(outputs, np.append(each, each @ findings))
-            for name, each in chances.items()
+            for name, each in probabilities.items()
         }
-        return Scored(self._result(next(iter(opinions.values()))), opinions, maps)
+        return Scored(self._result(next(iter(predictions.values()))), predictions, maps)
 
     def read(self, file: Path) -> Seen:
         recipe = self._run.manifest.recipe
@@ -135,17 +137,17 @@ class RunScorer:
         picture, lungs = slices.frame_slice(read_film(file, ct=True))
         return Seen(picture, slices.describe(picture, lungs, self._backbone), lungs)
 
-    def _result(self, opinion: Prediction) -> Result:
+    def _result(self, prediction: Prediction) -> Result:
         """The likeliest label, with no threshold and no review."""
-        manifest, chances = self._run.manifest, opinion.probabilities
-        label = max(chances, key=chances.__getitem__)
+        manifest, probabilities = self._run.manifest, prediction.probabilities
+        label = max(probabilities, key=probabilities.__getitem__)
         return Result(
             case=None,
             status="ok",
             headline=f"Research only: most like {manifest.labels[label]}",
             label=label,
-            probabilities=chances,
-            abnormality=opinion.abnormality if manifest.normal else None,
+            probabilities=probabilities,
+            abnormality=prediction.abnormality if manifest.normal else None,
             flagged=(label,) if manifest.normal not in (label, None) else (),
             bundle=self._run.id,
         )

@@ -11,9 +11,9 @@ from scipy import ndimage
 from skimage import feature, filters, measure, morphology
 
 from cxrelay.errors import RefusedError
-from cxrelay.film import Film
-from cxrelay.framing import WHOLE, Box, Preprocessing, crop, stretch
-from cxrelay.litert import Model
+from cxrelay.imaging.film import Film
+from cxrelay.imaging.framing import WHOLE, Box, Preprocessing, crop, stretch
+from cxrelay.runtime.litert import Model
 
 SIDE = 224
 NETWORK, NETWORK_SIDE = "network", 160  # the member that reads pixels

@@ -14,19 +14,19 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy import special
 
-from cxrelay.files import exists, write_durably
-from cxrelay.framing import Preprocessing
-from cxrelay_training.augment import augment
-from cxrelay_training.fitting import Batch, Objective, Tensor, Terms, descend, progress
-from cxrelay_training.frames import Frames, Pixels
-from cxrelay_training.losses import TEMPERATURE
+from cxrelay.imaging.framing import Preprocessing
+from cxrelay.runtime.files import exists, write_durably
+from cxrelay_training.data.augment import augment
+from cxrelay_training.data.frames import Frames, Pixels
+from cxrelay_training.fitting.losses import TEMPERATURE
+from cxrelay_training.loop import Batch, Objective, Tensor, Terms, descend, progress
 from cxrelay_training.recipe import Ensemble, Phase
 
 Array = NDArray[Any]
 Labels = NDArray[np.int32]
 
 
-class Course:
+class Schedule:
     """The films, phases and weights of labels that every member of a run shares."""
 
     def __init__(self, recipe: Ensemble, labels: Labels, normal: int | None) -> None:
@@ -93,9 +93,9 @@ class EarlyStop:
 
 
 @dataclass(frozen=True)
-class Tuner:
+class FineTuner:
     recipe: Ensemble
-    course: Course
+    schedule: Schedule
     train: Frames
     prepare: Callable[[Pixels], Array]  # a frame to what a member reads
     val_inputs: Array
@@ -120,7 +120,7 @@ class Tuner:
             val = _in_batches(body, val) if self.recipe.patience else val
 
         def draw(step: int, rng: Generator) -> Batch:
-            films, right, weights = self.course.draw(step, rng)
+            films, right, weights = self.schedule.draw(step, rng)
             if grids is not None:
                 return grids[films], right, weights
             inputs = np.stack([self.prepare(self._varied(film, rng)) for film in films])
@@ -141,13 +141,15 @@ class Tuner:
         stop = EarlyStop(model, self.recipe.patience, checkpoint) if self.recipe.patience else None
 
         def enough(steps: int) -> bool:
-            if not stop or steps not in self.course.epoch_ends:
+            if not stop or steps not in self.schedule.epoch_ends:
                 return False
-            chances = special.log_softmax(_in_batches(model, val), axis=-1)
-            return stop.is_due(steps, float(-chances[range(len(val)), self.val_labels].mean()))
+            log_probabilities = special.log_softmax(_in_batches(model, val), axis=-1)
+            return stop.is_due(
+                steps, float(-log_probabilities[range(len(val)), self.val_labels].mean())
+            )
 
-        optimizer = keras.optimizers.Adam(self.course.rate())
-        steps = self.course.steps
+        optimizer = keras.optimizers.Adam(self.schedule.rate())
+        steps = self.schedule.steps
         descend(Objective([model], terms), optimizer, draw, steps, checkpoint, enough)
         if stop:
             stop.restore()

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Response
 
-from cxrelay.decision import MAX_DISAGREEMENT
 from cxrelay.errors import InvalidError
+from cxrelay.model.decision import MAX_DISAGREEMENT
 from cxrelay.result import REVIEW_WORDS, Review
 from cxrelay_cloud.dashboard import api
 from cxrelay_cloud.dashboard.context import redirect
@@ -22,7 +22,7 @@ WHY = {
     Review.ABNORMAL: "The model sees something wrong, but no finding reaches its threshold.",
     Review.SUSPECTED_BEFORE: "The clinic may have seen an earlier result that flagged a finding.",
     Review.CHILD: "The model is not to be trusted on a child's chest.",
-    Review.UNFAMILIAR: "Its scores may mean little on such a film.",
+    Review.OUT_OF_DISTRIBUTION: "Its scores may mean little on such a film.",
     Review.DISAGREEMENT: f"Two members differ by over {MAX_DISAGREEMENT * 100:.0f} points.",
 }
 

@@ -1,0 +1,1 @@
+"""Connections: the MQTT link, TLS, and the ports that we listen on."""

@@ -1,0 +1,1 @@
+"""What lies under every program here: durable files, processes, services and LiteRT."""

@@ -1,0 +1,1 @@
+"""Every setting, and how it is read from a file, the environment or the command line."""

@@ -1,0 +1,1 @@
+"""What the device makes of a film: features, a provisional result and a picture."""

@@ -1,0 +1,46 @@
+"""The device's half of a diagnosis: a film in, a few hundred bytes out."""
+
+import hmac
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from blake3 import blake3
+
+from cxrelay.imaging.film import Film
+from cxrelay.imaging.framing import Frame
+from cxrelay.imaging.view_check import admit
+from cxrelay.model.bundle import LUNG_FINDER, STEM, VIEW_CHECK, Bundle
+from cxrelay.protocol.messages import Features
+from cxrelay.runtime.litert import Model
+from cxrelay_edge.analysis.backends import Stem, open_stem
+
+
+@dataclass(frozen=True)
+class Encoder:
+    bundle: Bundle
+    gate: Model
+    finder: Model
+    stem: Stem
+
+    def frame(self, film: Film) -> Frame:
+        return admit(film, self.gate, self.finder, self.bundle.manifest.preprocessing)
+
+    def encode(self, film: Film, frame: Frame, secret: bytes = b"") -> Features:
+        """Only a message that leaves this machine needs a secret in its case key."""
+        coded = self.bundle.codec.encode(self.stem(frame.tensor))
+        case = case_key(film, secret)
+        return Features(case, self.bundle.stem_id, frame.box, coded, film.under_15)
+
+
+@contextmanager
+def open_encoder(bundle: Bundle, backend: str, serial_port: str | None = None) -> Iterator[Encoder]:
+    with open_stem(backend, bundle.read(STEM), serial_port) as stem:
+        yield Encoder(bundle, Model(bundle.read(VIEW_CHECK)), Model(bundle.read(LUNG_FINDER)), stem)
+
+
+def case_key(film: Film, secret: bytes) -> str:
+    """The same for a film sent twice, and no way to its patient without the device's secret."""
+    key = hmac.digest(secret, repr((film.patient_id, film.pixels.shape)).encode(), "sha256")
+    # SHA-256 over a full-size film would take as long as all the networks together.
+    return blake3(film.pixels.ravel().view("u1").data, key=key).hexdigest(16)

@@ -1,0 +1,1 @@
+"""How films arrive: in a watched folder, or on the DICOM port."""

@@ -1,0 +1,177 @@
+"""A result as DICOM objects in its image's own study: a TID 1500 report, and the heat map."""
+
+import textwrap
+import time
+from importlib.metadata import version
+from io import BytesIO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+from pydicom import Dataset, FileMetaDataset, uid
+
+from cxrelay.imaging.dicom import STUDY_KEYWORDS
+from cxrelay.imaging.heat_map import heat_image
+from cxrelay.result import Result
+from cxrelay_edge.analysis.reader import MAKER
+from cxrelay_edge.results import structured_report as sr
+from cxrelay_edge.results.structured_report import Code, dataset_of
+from cxrelay_edge.storage.register import KeptFilm
+
+SCHEME = "99CXRELAY"  # a private coding scheme
+ABNORMALITY = Code("abnormality", SCHEME, "Abnormality score")
+SUSPECTED = Code("suspected", SCHEME, "Suspected finding")
+CONCLUDED = Code("concluded", SCHEME, "Clinician's conclusion")
+
+MEASUREMENT_REPORT = Code("126000", "DCM", "Imaging Measurement Report")
+LANGUAGE = Code("121049", "DCM", "Language of Content Item and Descendants")
+ENGLISH = Code("en-US", "RFC5646", "English (United States)")
+OBSERVER_TYPE = Code("121005", "DCM", "Observer Type")
+DEVICE = Code("121007", "DCM", "Device")
+OBSERVER_UID = Code("121012", "DCM", "Device Observer UID")
+OBSERVER_NAME = Code("121013", "DCM", "Device Observer Name")
+OBSERVER_MAKER = Code("121014", "DCM", "Device Observer Manufacturer")
+PROCEDURE = Code("121058", "DCM", "Procedure reported")
+CHEST_X_RAY = Code("399208008", "SCT", "Plain chest X-ray")
+MEASUREMENTS = Code("126010", "DCM", "Imaging Measurements")
+MEASUREMENT_GROUP = Code("125007", "DCM", "Measurement Group")
+TRACKING_ID = Code("112039", "DCM", "Tracking Identifier")
+TRACKING_UID = Code("112040", "DCM", "Tracking Unique Identifier")
+ALGORITHM_NAME = Code("111001", "DCM", "Algorithm Name")
+ALGORITHM_VERSION = Code("111003", "DCM", "Algorithm Version")
+ALGORITHM_PARAMETERS = Code("111002", "DCM", "Algorithm Parameters")
+NO_UNITS = Code("1", "UCUM", "no units")
+SOURCE = Code("121112", "DCM", "Source of Measurement")
+COMMENT = Code("121106", "DCM", "Comment")
+
+NOTICE = "Automatic triage for research use. Not a diagnosis."
+WIDTH = 512
+
+
+def dicom_objects(
+    identity: dict[str, str],
+    result: Result,
+    film: KeptFilm,
+    label_names: dict[str, str],
+    device: str,
+) -> list[Dataset]:
+    """The same result always gets the same UIDs, so a PACS that is sent it twice keeps one."""
+    verdict = result.verdict and result.verdict.model_dump_json()
+    number = 1 if result.provisional else 3 if verdict else 2
+
+    def new_uid(*of: object) -> str:
+        return uid.generate_uid(
+            entropy_srcs=[repr((identity.get("SOPInstanceUID"), result.case, of))]
+        )
+
+    report = _report(identity, result, label_names, device, new_uid("group"))
+    capture = _capture(_captioned(film, result))
+    for each, series, title in ((report, 9001, "report"), (capture, 9002, "heat map")):
+        _add_header(each, identity)
+        each.SeriesInstanceUID, each.SeriesNumber = new_uid(title), series
+        each.SOPInstanceUID, each.InstanceNumber = new_uid(title, number, verdict), number
+        each.SeriesDescription = f"cxrelay {title}"
+    return [report, capture]
+
+
+def _add_header(dataset: Dataset, identity: dict[str, str]) -> None:
+    dataset.file_meta = FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    dataset.SpecificCharacterSet, dataset.Manufacturer = "ISO_IR 192", MAKER
+    dataset.ContentDate, dataset.ContentTime = time.strftime("%Y%m%d %H%M%S").split()
+    # Copied as they are, flaws and all, or the PACS would file them under another patient.
+    dataset.update(dataset_of(**{key: identity.get(key) for key in STUDY_KEYWORDS}))
+
+
+def _report(
+    identity: dict[str, str], result: Result, label_names: dict[str, str], device: str, group: str
+) -> Dataset:
+    study = identity["StudyInstanceUID"]
+    image = dataset_of(
+        ReferencedSOPClassUID=identity.get("SOPClassUID", uid.SecondaryCaptureImageStorage),
+        ReferencedSOPInstanceUID=identity.get("SOPInstanceUID", study),
+    )
+    series = dataset_of(
+        SeriesInstanceUID=identity.get("SeriesInstanceUID", study), ReferencedSOPSequence=[image]
+    )
+    report = dataset_of(
+        SOPClassUID=uid.ComprehensiveSRStorage,
+        Modality="SR",
+        CompletionFlag="PARTIAL",
+        VerificationFlag="UNVERIFIED",
+        PreliminaryFlag="PRELIMINARY",
+        CurrentRequestedProcedureEvidenceSequence=[
+            dataset_of(StudyInstanceUID=study, ReferencedSeriesSequence=[series])
+        ],
+        ReferencedPerformedProcedureStepSequence=[],
+        PerformedProcedureCodeSequence=[],
+    )
+    report.update(_measurements(image, result, label_names, device, group))
+    return report
+
+
+def _capture(pixels: NDArray[np.uint8]) -> Dataset:
+    capture = dataset_of(
+        SOPClassUID=uid.SecondaryCaptureImageStorage,
+        Modality="OT",
+        ImageType=["DERIVED", "SECONDARY", "OTHER"],
+        ConversionType="DI",
+        PatientOrientation=["L", "F"],
+        BurnedInAnnotation="NO",  # the caption names no patient
+    )
+    capture.set_pixel_data(pixels, "RGB", 8, generate_instance_uid=False)
+    return capture
+
+
+def _measurements(
+    image: Dataset, result: Result, label_names: dict[str, str], device: str, group_uid: str
+) -> Dataset:
+    assert result.case
+    scores = [(ABNORMALITY, result.abnormality or 0)]
+    for label, chance in (result.probabilities or {}).items():
+        meaning = f"Probability of {label_names.get(label, label)}"
+        scores.append((Code(f"p-{label}", SCHEME, meaning), chance))
+    if verdict := result.verdict:  # or a reader of codes would take the model's word for the last
+        kind, findings = CONCLUDED, [verdict.label] if verdict.label else []
+        said = [verdict.headline, verdict.note, f"{verdict.by}, {verdict.at:%Y-%m-%d %H:%M %Z}"]
+        said.append(f"The model had said: {verdict.model_headline}")
+    else:
+        kind, findings, said = SUSPECTED, list(result.flagged), [result.marked_headline]
+    comment = ". ".join([*(each.rstrip(".") for each in said if each), NOTICE])
+    group = sr.container(
+        MEASUREMENT_GROUP,
+        sr.text(TRACKING_ID, result.case, sr.CONTEXT),
+        sr.uid(TRACKING_UID, group_uid, sr.CONTEXT),
+        sr.text(ALGORITHM_NAME, MAKER, sr.MODIFIER),
+        sr.text(ALGORITHM_VERSION, version("cxrelay"), sr.MODIFIER),
+        sr.text(ALGORITHM_PARAMETERS, f"bundle {result.bundle}", sr.MODIFIER),
+        *(sr.number(name, score, NO_UNITS) for name, score in scores),
+        *(sr.code(kind, Code(each, SCHEME, label_names.get(each, each))) for each in findings),
+        sr.image(SOURCE, image),
+        sr.text(COMMENT, comment),
+        template="1501",
+    )
+    return sr.container(
+        MEASUREMENT_REPORT,
+        sr.code(LANGUAGE, ENGLISH, sr.MODIFIER),
+        sr.code(OBSERVER_TYPE, DEVICE, sr.CONTEXT),
+        sr.uid(OBSERVER_UID, uid.generate_uid(entropy_srcs=[device]), sr.CONTEXT),
+        sr.text(OBSERVER_NAME, device, sr.CONTEXT),
+        sr.text(OBSERVER_MAKER, MAKER, sr.CONTEXT),
+        sr.code(PROCEDURE, CHEST_X_RAY, sr.MODIFIER),
+        sr.container(MEASUREMENTS, group),
+        template="1500",
+        relationship=None,
+    )
+
+
+def _captioned(film: KeptFilm, result: Result) -> NDArray[np.uint8]:
+    picture = Image.open(BytesIO(film.picture)).convert("RGBA")
+    picture = picture.resize((WIDTH, round(WIDTH * picture.height / picture.width)))
+    picture.alpha_composite(heat_image(film.heat_map).resize(picture.size))
+    lines = [*textwrap.wrap(result.marked_headline, 58), NOTICE]
+    sheet = Image.new("RGB", (WIDTH, picture.height + 20 * len(lines) + 12))
+    sheet.paste(picture)
+    font = ImageFont.load_default(16)
+    ImageDraw.Draw(sheet).multiline_text((8, picture.height + 6), "\n".join(lines), font=font)
+    return np.asarray(sheet)

@@ -1,0 +1,1 @@
+"""What the device keeps on its disk, and for how long."""

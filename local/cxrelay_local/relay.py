@@ -1,0 +1,60 @@
+"""Broker, worker, dashboard and one device in one process, joined by MQTT as in the field."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from cxrelay.errors import CxrelayError
+from cxrelay.model.bundle import Bundle
+from cxrelay.runtime.services import Service
+from cxrelay.settings.schema import Settings
+from cxrelay_cloud.dashboard.server import open_dashboard
+from cxrelay_cloud.store import Store, accounts, bundles, open_store
+from cxrelay_cloud.store.accounts import Purpose, Role
+from cxrelay_cloud.worker.loop import open_worker
+from cxrelay_cloud.worker.models import publish
+from cxrelay_edge.device import Device, open_device
+from cxrelay_local.broker import embedded_broker
+
+BROKER_PATIENCE_S = 30
+OPERATOR = "operator"
+
+
+class Relay(NamedTuple):
+    url: str
+    entry: str  # a link that logs in once
+    broker: str
+    device: Device
+    services: tuple[Service, ...]
+
+
+@contextmanager
+def open_relay(settings: Settings) -> Iterator[Relay]:
+    with ExitStack() as stack:
+        broker = stack.enter_context(embedded_broker())
+        # A fixed name, or a machine that is renamed would store its pending cases twice.
+        settings = settings.model_copy(
+            update={"broker": broker, "site": "local", "device": "this-machine"}
+        )
+        # The device first: it refuses a state folder that is in use before anything changes there.
+        device = stack.enter_context(open_device(settings))
+        store = stack.enter_context(open_store(settings))
+        bundle = Bundle(settings.bundle)
+        if bundles.served(store).general.get(bundle.stem_id) != bundle.id:
+            publish(store, bundle)
+        worker = stack.enter_context(open_worker(broker, store, shared=False))
+        dashboard = stack.enter_context(open_dashboard(settings, store, device.outbox.file_names))
+        # What the device sent before the worker had subscribed would wait for its second try.
+        if not worker.link.ready.wait(BROKER_PATIENCE_S):
+            raise CxrelayError("The embedded broker did not start.")
+        services = (worker.run, *device.services, *dashboard.services)
+        entry = f"{dashboard.url}enter/{_operators_token(store)}"
+        yield Relay(dashboard.url, entry, f"{broker.host}:{broker.port}", device, services)
+
+
+def _operators_token(store: Store) -> str:
+    """Whoever starts this can read its state folder in any case."""
+    user = accounts.named(store, OPERATOR) or accounts.add(
+        store, "cxrelay up", OPERATOR, Role.ADMIN, None
+    )
+    return accounts.issue(store, user, Purpose.ENTRY)

@@ -1,0 +1,97 @@
+import re
+import subprocess
+from datetime import UTC, datetime
+
+import pydicom
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cxrelay.imaging.dicom import STUDY_KEYWORDS
+from cxrelay.result import Verdict
+from cxrelay_edge.results.reports import dicom_objects
+from cxrelay_edge.storage.register import KeptFilm
+from tests.edge.studies import A, told
+from tests.films import chest, dicom, saved
+from tests.processes import program
+
+IDENTITY = {"StudyInstanceUID": "1.2", "SeriesInstanceUID": "1.3", "SOPInstanceUID": "1.4"}
+RESULT = told(A, "tb", abnormality=0.75, probabilities={"tb": 0.625, "normal": 0.375}, bundle="b")
+
+
+def stored(identity=IDENTITY, result=RESULT):
+    film = KeptFilm(saved(chest(), "WEBP"), [[0, 1]])
+    objects = dicom_objects(identity, result, film, {"tb": "tuberculosis"}, "site/device")
+    return [pydicom.dcmread(pydicom.filebase.DicomBytesIO(dicom(each))) for each in objects]
+
+
+def as_dcmtk_reads(report, folder):
+    """It checks each item and relationship against the standard, and prints one a line."""
+    (path := folder / "report.dcm").write_bytes(dicom(report))
+    command = [program("dsrdump"), "+Pc", "+Pl", "+Pt", "+Pu", "-Ph", path]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert [line for line in done.stderr.splitlines() if "ISO_IR 192" not in line] == []
+    return done.stdout
+
+
+def test_the_report_is_an_unverified_tid_1500_on_the_image_with_the_algorithms_name(tmp_path):
+    report, capture = stored()
+    assert (report.VerificationFlag, report.PreliminaryFlag) == ("UNVERIFIED", "PRELIMINARY")
+    assert report.StudyInstanceUID == capture.StudyInstanceUID == "1.2"
+    read = as_dcmtk_reads(report, tmp_path)
+    assert re.findall(r"^( *)<.*CONTAINER:\((\d+).*?(\d*)(?: \(DCMR\))?$", read, re.M) == [
+        ("", "126000", "1500"),
+        ("  ", "126010", ""),
+        ("    ", "125007", "1501"),
+    ]
+    assert re.findall(r'contains NUM:\((.*?),.*="(.*?)"', read) == [
+        ("abnormality", "0.75"),
+        ("p-tb", "0.625"),
+        ("p-normal", "0.375"),
+    ]
+    assert '"Suspected finding")=(tb,99CXRELAY,"tuberculosis")' in read
+    assert '(111001,DCM,"Algorithm Name")="cxrelay"' in read
+    assert '(121013,DCM,"Device Observer Name")="site/device"' in read
+    assert '"Source of Measurement")=(SC image,"1.4")' in read
+
+
+def test_a_long_label_and_a_long_number_fit_their_fields(tmp_path):
+    label = "interstitial_" * 6
+    report, _ = stored(result=told(A, label, abnormality=1 / 3, probabilities={label: 1e-7 / 3}))
+    read = as_dcmtk_reads(report, tmp_path)
+    assert f'({label},99CXRELAY,"{label[:64]}")' in read
+    numbers = re.findall(r'contains NUM:.*="(.{1,16})" ', read)
+    assert list(map(float, numbers)) == pytest.approx([1 / 3, 1e-7 / 3])
+
+
+def test_a_repeat_has_the_same_uids_and_a_provisional_result_has_others():
+    provisional = RESULT.model_copy(update={"provisional": True})
+    first, again, earlier = (
+        {each.SOPInstanceUID for each in stored(result=result)}
+        for result in (RESULT, RESULT, provisional)
+    )
+    assert first == again
+    assert len(first | earlier) == 4
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(max_examples=25)
+@given(
+    st.sampled_from(STUDY_KEYWORDS).filter(lambda key: not key.endswith("UID")),
+    st.sampled_from(["1961-04-02", "unknown", "x" * 80]),
+)
+def test_a_flawed_header_is_copied_as_it_is(key, flawed):
+    identity = IDENTITY | {"PatientName": "山田^太郎"} | {key: flawed}
+    for each in stored(identity):
+        assert (str(each.PatientName), str(each.get(key))) == (identity["PatientName"], flawed)
+
+
+def test_a_verdict_is_a_further_report_whose_finding_is_the_clinicians(tmp_path):
+    words = {"headline": "Overruled", "model_headline": "tb", "note": "Old scar", "by": "Reader"}
+    verdict = Verdict(outcome="overruled", label="normal", at=datetime.now(UTC), **words)
+    report, _ = stored(result=RESULT.with_verdict(verdict))
+    amended, _ = stored(result=RESULT.with_verdict(verdict.model_copy(update={"note": "Or not"})))
+    assert len({each.SOPInstanceUID for each in (report, amended, stored()[0])}) == 3
+    read = as_dcmtk_reads(report, tmp_path)
+    assert re.findall(r"contains CODE:\((.*?),.*=\((.*?),", read) == [("concluded", "normal")]
+    assert '"Comment")="Overruled. Old scar. Reader, ' in read

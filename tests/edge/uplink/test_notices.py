@@ -1,0 +1,93 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from cxrelay.protocol.messages import PicturePiece
+from cxrelay.protocol.notices import Notice
+from cxrelay.result import Verdict
+from cxrelay_edge.storage.outbox import Lane, Outbox
+from cxrelay_edge.storage.register import Register
+from cxrelay_edge.uplink.notices import take_notice
+from tests.edge.studies import SHARP, A, B, add, payloads, told, write
+
+
+def verdict(headline):
+    words = {"headline": headline, "model_headline": "clear", "note": "", "by": "Reader"}
+    return Verdict(outcome="overruled", label="covid", at=datetime.now(UTC), **words)
+
+
+@pytest.fixture
+def outbox(database):
+    add(opened := Outbox(database), "a.png", A)
+    opened.answer(A.case, told(A))
+    return opened
+
+
+@pytest.fixture
+def tell(database):
+    def told_so(number, case=A.case, pictures=True, **more):
+        return take_notice(database, Notice(case=case, number=number, **more), pictures=pictures)
+
+    return told_so
+
+
+def test_the_highest_notice_counts_whatever_the_order_and_each_is_confirmed(outbox, tell):
+    write(outbox)
+    assert tell(2, verdict=verdict("second")).number == 2
+    assert tell(1, verdict=verdict("first")).number == 1
+    assert write(outbox)["a.png"].headline == "second"
+    add(outbox, "again.png", A)
+    assert write(outbox)["again.png"].headline == "second"
+
+
+def test_a_verdict_that_comes_while_a_file_is_written_is_written_too(outbox, tell):
+    due = outbox.unwritten()
+    tell(1, verdict=verdict("later"))
+    outbox.mark_written(due)
+    assert write(outbox)["a.png"].headline == "later"
+
+
+def test_a_verdict_brings_an_old_visit_back_to_todays_page(outbox, database, tell):
+    with database.transaction() as db:
+        db.execute("UPDATE visits SET age = -1e6")
+    assert Register(database).recent(100, 10, 10) == []
+    tell(1, verdict=verdict("late"))
+    assert [visit.result.headline for visit in Register(database).recent(100, 10, 10)] == ["late"]
+
+
+def test_a_notice_waits_for_its_studys_answer_and_an_unknown_case_is_owned_up_to(outbox, tell):
+    assert tell(1, B.case).fault == "unknown_case"
+    add(outbox, "b.png", B)
+    assert tell(1, B.case, verdict=verdict("early")) is None
+
+
+def test_the_sharp_picture_is_sent_once_and_only_if_the_site_allows_pictures(outbox, tell):
+    assert (tell(1, wants_picture=True, pictures=False).fault, payloads(outbox)) == (
+        "no_picture",
+        [],
+    )
+    assert tell(2, wants_picture=True).fault is None
+    tell(3, wants_picture=True)
+    outbox.settle_picture(A.case, Lane.PICTURE, 0)
+    assert payloads(outbox) == [piece.pack() for piece in PicturePiece.split(A.case, SHARP)]
+
+
+def test_a_picture_that_has_been_cleared_away_is_not_sent(outbox, database, tell):
+    write(outbox)
+    (register := Register(database)).forget(register.expired(0))
+    assert (tell(1, wants_picture=True).fault, payloads(outbox)) == ("no_picture", [])
+
+
+def test_the_pacs_is_told_of_each_verdict_even_one_that_comes_while_it_is_told(database, tell):
+    outbox, register = Outbox(database, reports=True), Register(database)
+    add(outbox, "a.dcm", A, StudyInstanceUID="1")
+    outbox.answer(A.case, told(A))
+    register.mark_reported(*register.unreported(0))
+    tell(1, verdict=verdict("first"))
+    (being_sent,) = register.unreported(0)
+    tell(2, verdict=verdict("second"))
+    register.mark_reported(being_sent)
+    (due,) = register.unreported(0)
+    assert (being_sent.result.headline, due.result.headline) == ("first", "second")
+    register.mark_reported(due)
+    assert register.unreported(0) == []

@@ -1,0 +1,117 @@
+"""The courier behind a real Mosquitto, with the test as a cloud of another age."""
+
+import json
+from functools import partial
+from pathlib import Path
+from threading import Event
+
+import pytest
+
+from cxrelay.network.link import Link
+from cxrelay.protocol.topics import Address, Kind
+from cxrelay.settings.schema import BrokerSettings
+from cxrelay_edge.health import Health
+from cxrelay_edge.storage.outbox import Lane, Outbox
+from cxrelay_edge.uplink.notices import take_notice
+from cxrelay_edge.uplink.sender import UPGRADE_CLOUD, UPGRADE_DEVICE, Sender
+from tests.edge.studies import A, B, add, payloads, told, write
+from tests.processes import wait_for
+
+HERE = Address("North", "1")
+RELEASED = Path(__file__).parents[2] / "formats" / "released" / "messages"
+VERDICT = json.loads((RELEASED / "notice").read_bytes())["verdict"]
+
+
+class Cloud:
+    def __init__(self, link, device_link, courier):
+        self.link, self._device_link, self._courier = link, device_link, courier
+
+    def say(self, kind, **fields):
+        """And the device has taken it in."""
+        self.link.publish(HERE.topic(kind), json.dumps({"case": A.case} | fields).encode())
+        wait_for(lambda: self._device_link.inbox.size)
+        self._courier.step(Event())
+
+    def diagnose(self, **changes):
+        result = told(A).model_dump(mode="json") | changes.pop("result", {})
+        self.say(Kind.REPLY, **{"to": "features", "status": "diagnosed"} | changes, result=result)
+
+
+@pytest.fixture
+def outbox(database):
+    add(opened := Outbox(database), "a.png", A)
+    return opened
+
+
+@pytest.fixture
+def health(tmp_path):
+    return Health(tmp_path)
+
+
+@pytest.fixture
+def cloud(mosquitto, database, outbox, health):
+    broker = BrokerSettings(port=mosquitto.port)
+    with (
+        Link(broker, "device", [HERE.topic(Kind.REPLY), HERE.topic(Kind.NOTICE)]) as own,
+        Link(broker, "cloud", [HERE.topic(Kind.RECEIPT)]) as link,
+    ):
+        wait_for(lambda: own.ready.is_set() and link.ready.is_set())
+        on_notice = partial(take_notice, database, pictures=True)
+        yield Cloud(link, own, Sender(outbox, own, HERE, health, lambda: None, on_notice))
+
+
+@pytest.mark.parametrize(
+    "later", [{"format": 2}, {"status": "deferred"}, {"result": {"review_reasons": ["unheard_of"]}}]
+)
+def test_a_study_whose_reply_is_too_new_is_held_and_holds_up_no_other(cloud, outbox, health, later):
+    add(outbox, "b.png", B)
+    cloud.diagnose(**later)
+    assert (payloads(outbox), outbox.backlog()[Lane.HELD], write(outbox)) == ([B.pack()], 1, {})
+    assert health.faults == [UPGRADE_DEVICE]
+    cloud.diagnose()
+    assert (write(outbox), health.faults) == ({"a.png": told(A)}, [])
+
+
+def test_a_key_that_a_later_cloud_adds_to_a_result_reaches_its_file(cloud, outbox):
+    cloud.diagnose(result={"unheard_of": [1], "file": "another.png"})
+    written = json.loads(write(outbox)["a.png"].json_for("a.png"))
+    assert (written["unheard_of"], written["file"]) == ([1], "a.png")
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        {"format": 99},
+        {"unheard_of": [1]},
+        {"verdict": VERDICT | {"unheard_of": 1}},
+        {"verdict": VERDICT | {"outcome": "unheard_of"}},
+    ],
+)
+def test_a_notice_that_is_too_new_is_not_confirmed_and_can_come_again(cloud, outbox, health, later):
+    cloud.diagnose()
+    cloud.say(Kind.NOTICE, number=9, **later)
+    assert health.faults == [UPGRADE_DEVICE]
+    cloud.say(Kind.NOTICE, number=8, verdict=VERDICT)
+    assert json.loads(wait_for(lambda: cloud.link.receive(1)).payload)["number"] == 8
+    assert (write(outbox)["a.png"].headline, health.faults) == (VERDICT["headline"], [])
+
+
+@pytest.mark.parametrize("name", ["reply-to-later-format", "reply-to-later-flag"])
+def test_what_a_released_worker_refuses_as_too_new_is_kept(cloud, outbox, health, name):
+    refusal = json.loads((RELEASED / name).read_bytes()) | {"case": A.case}
+    cloud.say(Kind.REPLY, **refusal)
+    assert (payloads(outbox), write(outbox), health.faults) == ([A.pack()], {}, [UPGRADE_CLOUD])
+
+    cloud.diagnose(result={"flagged": ["tuberculosis"]})
+    pieces = payloads(outbox)
+    cloud.say(Kind.REPLY, **refusal | {"to": "picture"})
+    cloud.say(Kind.REPLY, to="picture", status="held")
+    assert len(pieces) == 2
+    assert payloads(outbox) == pieces
+
+
+def test_any_other_refusal_ends_the_study(cloud, outbox):
+    cloud.say(
+        Kind.REPLY, **json.loads((RELEASED / "reply-refused").read_bytes()) | {"case": A.case}
+    )
+    assert (payloads(outbox), write(outbox)["a.png"].status) == ([], "refused")

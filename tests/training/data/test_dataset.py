@@ -1,0 +1,145 @@
+from collections import Counter
+
+import pytest
+
+from cxrelay.errors import CxrelayError
+from cxrelay_training.data.dataset import Example
+from cxrelay_training.data.training_set import (
+    checked_for_training,
+    read_training_set,
+    read_views,
+    source_to_leave_out,
+)
+
+ROWS = [
+    f"{label}/{number}.png,{label},patient {label} {number // 2}"
+    for label in ("normal", "tb")
+    for number in range(12)
+]
+CLEAN = "\n".join(["path,label,group", *ROWS])
+
+
+@pytest.fixture
+def read(tmp_path):
+    for row in ROWS:
+        (path := tmp_path / row.split(",")[0]).parent.mkdir(exist_ok=True)
+        path.touch()
+
+    def from_manifest(text, encoding="utf-8"):
+        (tmp_path / "list.csv").write_text(text, encoding)
+        return checked_for_training(read_training_set(tmp_path / "list.csv"), "list.csv")
+
+    return from_manifest
+
+
+def test_val_is_set_aside_by_patient_for_every_label(read):
+    examples = read(CLEAN)
+    val, train = (
+        {each.group for each in examples if each.split == split} for split in ("val", "train")
+    )
+    assert not val & train
+    assert {each.label for each in examples if each.split == "val"} == {"normal", "tb"}
+
+
+def test_a_folder_per_label_needs_no_manifest(read, tmp_path):
+    (tmp_path / "tb" / "Thumbs.db").touch()
+    from_folders = {(each.path, each.label) for each in read_training_set(tmp_path)}
+    assert from_folders == {(each.path, each.label) for each in read(CLEAN)}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , ").replace("path", "Path").replace(" , tb", " , TB"),
+        "Our films,,\n,,\n" + CLEAN + "\n,,\n\n",
+        CLEAN.replace("/", "\\"),
+        CLEAN.replace("group", "Patient ID"),
+    ],
+)
+def test_a_manifest_as_a_spreadsheet_saves_it_reads_the_same(read, text):
+    assert read(text) == read(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (CLEAN + "\ngone.png,tb,x", "line 26: there is no file"),
+        (CLEAN + "\ntb/0.png,,x", "line 26: every row needs"),
+        (CLEAN + "\ntb/0.png,normal,x", "listed as tb in train, and as normal"),
+        (CLEAN.replace(",normal,", ",tb,"), "at least two labels"),
+        (CLEAN.replace("label", "class"), "no header row"),
+        (CLEAN.replace(",normal,", ",healthy,"), "needs films labelled `normal`.*healthy, tb"),
+        ("path,label,split\nnormal/0.png,normal,dev", "the split 'dev'"),
+        (
+            "path,label,split\nnormal/0.png,normal,val\ntb/0.png,tb,train",
+            "'normal' has no films for train",
+        ),
+        (
+            "path,label,split,group\nnormal/0.png,normal,train,a\nnormal/1.png,normal,val,b\ntb/0.png,tb,train,c\ntb/1.png,tb,val,a",
+            "'a' is in both train and val",
+        ),
+    ],
+)
+def test_a_fault_in_the_data_is_named_before_training(read, text, cause):
+    with pytest.raises(CxrelayError, match=cause):
+        read(text)
+
+
+@pytest.mark.parametrize("folder", ["effusion", "train/effusion"])
+def test_a_labels_empty_folder_is_named(read, tmp_path, folder):
+    (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / folder / "Thumbs.db").touch()
+    with pytest.raises(CxrelayError, match="effusion is empty"):
+        read_training_set(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("labels", "kept"),
+    [("TB, other", {"tb": 12, "other": 6}), ("tb,rest", {"tb": 12, "rest": 12})],
+)
+def test_a_task_keeps_some_labels_or_sets_one_against_the_rest(read, tmp_path, labels, kept):
+    read(CLEAN.replace(",normal,", ",other,", 6))
+    examples = read_training_set(tmp_path / "list.csv", labels=labels, normal=None)
+    assert Counter(each.label for each in examples) == kept
+
+
+def test_another_encoding_is_named(read):
+    with pytest.raises(CxrelayError, match="Save it as CSV UTF-8"):
+        read(CLEAN, "utf-16")
+
+
+def test_views_need_wrong_images(read, tmp_path):
+    with pytest.raises(CxrelayError, match="lateral_chest"):
+        read_views([tmp_path])
+
+
+@pytest.mark.parametrize("row", ["tb/0.png,0.1,0.2,0.5,1", 'tb\\0.png,"0,1","0,2","0,5",1'])
+def test_lesion_boxes_come_from_the_table_beside_the_manifest(read, tmp_path, row):
+    (tmp_path / "boxes.csv").write_text(f"path,x0,y0,x1,y1\n{row}")
+    boxed = {each.path: each.lesions for each in read(CLEAN) if each.lesions}
+    assert boxed == {tmp_path / "tb" / "0.png": (((0.1, 0.2, 0.5, 1), "tb"),)}
+
+
+def test_a_box_in_pixels_is_named(read, tmp_path):
+    (tmp_path / "boxes.csv").write_text("path,x0,y0,x1,y1\ntb/0.png,10,20,50,90")
+    with pytest.raises(CxrelayError, match=r"boxes\.csv, line 2.*fractions"):
+        read(CLEAN)
+
+
+def test_the_smallest_source_that_can_judge_a_model_is_left_out():
+    sizes = {"large": (90, 90), "small": (60, 60), "tiny": (9, 9), "all sick": (0, 70)}
+    examples = [
+        Example(None, label, split, "", source)
+        for source, counts in sizes.items()
+        for label, count in zip(("normal", "tb"), counts, strict=True)
+        for split in ("train", "val") * count
+    ]
+    assert source_to_leave_out(examples, None) == "small"
+    assert source_to_leave_out(examples, "tiny") == "tiny"
+    with pytest.raises(CxrelayError, match="Sources: all sick, large"):
+        source_to_leave_out(examples, "typo")
+    with pytest.raises(CxrelayError, match="a label has no films"):
+        source_to_leave_out([each for each in examples if each.source == "small"], "small")

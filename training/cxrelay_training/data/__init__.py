@@ -1,0 +1,1 @@
+"""Labelled films: reading them, splitting them, and drawing batches from them."""

@@ -1,0 +1,216 @@
+"""Labelled films, from a manifest or a folder per label."""
+
+import csv
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from cxrelay.errors import CxrelayError
+from cxrelay.findings import FINDINGS, OTHER
+from cxrelay.imaging.folders import walk_files
+from cxrelay.imaging.framing import Box
+from cxrelay.runtime.files import is_file, is_folder
+
+NORMAL = "normal"
+REST = "rest"
+LABELS_HELP = f"Only these labels. The word `{REST}` gathers all others, for one against the rest."
+SPLITS = {
+    "": "train",
+    "train": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "external": "external",
+}
+OTHER_NAMES = {"tb": "tuberculosis", "nofinding": NORMAL, "nofindings": NORMAL, "healthy": NORMAL}
+GROUP_COLUMNS = ("group", "patient", "patient_id", "patientid")
+BOX_COLUMNS = ("x0", "y0", "x1", "y1")
+PRESENCE = {
+    **dict.fromkeys(("1", "1.0", "1,0", "1.00", "1,00", "true", "yes"), True),
+    **dict.fromkeys(("0", "0.0", "0,0", "0.00", "0,00", "false", "no"), False),
+}
+
+
+class Lesion(NamedTuple):
+    box: Box
+    finding: str  # it need not be one that a bundle learns
+
+
+@dataclass(frozen=True)
+class Example:
+    path: Path
+    label: str
+    split: str
+    group: str  # one patient, or near duplicates
+    source: str = ""
+    lung_mask: Path | None = None
+    lesions: tuple[Lesion, ...] = ()
+    findings: tuple[tuple[str, bool], ...] = ()  # what the manifest's columns state
+    data_set: int = 0  # which of those that were read together
+
+    @property
+    def patient(self) -> str:
+        """Two data sets may each have a group of one name."""
+        return f"{self.data_set}/{self.group}" if self.data_set else self.group
+
+    @property
+    def half(self) -> int:
+        """1 or 2, fixed by the group alone: one half to choose on, and one to report on."""
+        return 1 + hashlib.sha256(os.fsencode(self.group)).digest()[0] % 2
+
+
+def read_examples(*sets: Path, labels: str | None = None) -> list[Example]:
+    """Several data sets as one. `labels` are those to keep, with commas between."""
+    examples = []
+    for number, data in enumerate(dict.fromkeys(sets)):
+        manifest = manifest_of(data)
+        for each in _from_manifest(manifest) if manifest else _from_folders(data):
+            examples.append(replace(each, data_set=number))
+    return _of_labels(examples, labels, in_words(sets)) if labels else examples
+
+
+def in_words(sets: Sequence[Path]) -> str:
+    return " with ".join(map(str, sets))
+
+
+def in_labels_of(names: Mapping[str, str], examples: list[Example]) -> list[Example]:
+    """Under a model's own labels, whether the data says `covid`, `COVID-19` or `covid_19`."""
+
+    def letters(name: str) -> str:
+        return "".join(filter(str.isalnum, name.casefold()))
+
+    known = {OTHER: OTHER}
+    known |= {short: label for short, label in OTHER_NAMES.items() if label in names}
+    known |= {letters(name): label for label, name in names.items()}
+    known |= {letters(label): label for label in names}
+    if unknown := {each.label for each in examples if letters(each.label) not in known}:
+        raise CxrelayError(
+            f"The model has no label {', '.join(map(repr, sorted(unknown)))}. "
+            f"Its labels are {', '.join(names)}. Rename the others, or drop them with --labels."
+        )
+    return [
+        each if each.label in names else replace(each, label=known[letters(each.label)])
+        for each in examples
+    ]
+
+
+def manifest_of(data: Path) -> Path | None:
+    manifest = data / "manifest.csv" if is_folder(data) else data
+    return manifest if is_file(manifest) else None
+
+
+def _of_labels(examples: list[Example], labels: str, data: str) -> list[Example]:
+    wanted = {label.strip().lower() for label in labels.split(",")} - {""}
+    found = {example.label for example in examples}
+    if missing := wanted - found - {REST}:
+        raise CxrelayError(
+            f"{data} has no films labelled {', '.join(sorted(missing))}. "
+            f"Labels found: {', '.join(sorted(found)) or 'none'}."
+        )
+    if REST in wanted:
+        return [each if each.label in wanted else replace(each, label=REST) for each in examples]
+    return [each for each in examples if each.label in wanted]
+
+
+def _from_folders(root: Path) -> Iterator[Example]:
+    """`<label>/...` or `<split>/<label>/...`"""
+    for path in walk_files(root):
+        folders = [name.lower() for name in path.relative_to(root).parts[:-1]]
+        split = SPLITS[folders.pop(0)] if folders and folders[0] in SPLITS else "train"
+        if folders:
+            yield Example(path, folders[0], split, group=str(path.relative_to(root)))
+
+
+def _from_manifest(manifest: Path) -> Iterator[Example]:
+    boxes = _lesion_boxes(manifest.with_name("boxes.csv"))
+    for line, row in _rows(manifest, ("path", "label")):
+        where = f"{manifest}, line {line}"
+        if not row.get("path") or not row.get("label"):
+            raise CxrelayError(f"{where}: every row needs a path and a label.")
+        if (split := row.get("split", "").lower()) not in SPLITS:
+            raise CxrelayError(f"{where}: the split {split!r} is not train, val, test or external.")
+        files = {
+            column: _beside(manifest, row[column])
+            for column in ("path", "lung_mask")
+            if row.get(column)
+        }
+        for file in files.values():
+            if not is_file(file):
+                raise CxrelayError(f"{where}: there is no file {file}.")
+        label = row["label"].lower()
+        yield Example(
+            path=files["path"],
+            label=label,
+            split=SPLITS[split],
+            group=next(filter(None, map(row.get, GROUP_COLUMNS)), row["path"].replace("\\", "/")),
+            source=row.get("source", ""),
+            lung_mask=files.get("lung_mask"),
+            lesions=tuple(Lesion(box, finding or label) for box, finding in boxes[files["path"]]),
+            findings=tuple(_stated_findings(row, where)),
+        )
+
+
+def _stated_findings(row: Mapping[str, str], where: str) -> Iterator[tuple[str, bool]]:
+    for finding in filter(row.get, FINDINGS):
+        if (is_present := PRESENCE.get(row[finding].lower())) is None:
+            raise CxrelayError(
+                f"{where}: `{finding}` is {row[finding]!r}. Write 1 if the film shows it, 0 if it "
+                "does not, and nothing if that is unknown."
+            )
+        if row["label"].lower() == (NORMAL if is_present else finding):
+            raise CxrelayError(
+                f"{where}: the label is {row['label']!r}, but `{finding}` is {row[finding]}. "
+                "Correct one of them."
+            )
+        yield finding, is_present
+
+
+def _lesion_boxes(table: Path) -> dict[Path, list[Lesion]]:
+    boxes: dict[Path, list[Lesion]] = defaultdict(list)
+    for line, row in _rows(table, ("path", *BOX_COLUMNS)) if is_file(table) else ():
+        try:
+            box = Box(*(float(row.get(edge, "").replace(",", ".")) for edge in BOX_COLUMNS))
+        except ValueError:
+            box = Box(0, 0, 0, 0)
+        if not (0 <= box.left < box.right <= 1 and 0 <= box.top < box.bottom <= 1):
+            raise CxrelayError(
+                f"{table}, line {line}: x0, y0, x1 and y1 must be a box's left, top, right and "
+                "bottom, as fractions of the film's width and height."
+            )
+        finding = _as_key(row.get("finding", ""))
+        boxes[_beside(table, row.get("path", ""))].append(Lesion(box, finding))
+    return boxes
+
+
+def _as_key(words: str) -> str:
+    return words.strip().lower().replace(" ", "_")
+
+
+def _beside(table: Path, name: str) -> Path:
+    return table.parent / name.replace("\\", "/")
+
+
+def _rows(table: Path, columns: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    """The rows under the header, with the separator and title lines that a spreadsheet chose."""
+    try:
+        lines = table.read_text("utf-8-sig").splitlines(keepends=True)
+    except UnicodeDecodeError as error:
+        raise CxrelayError(f"{table} is not UTF-8 text. Save it as CSV UTF-8.") from error
+    for separator in ",;\t":
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        for cells in reader:
+            header = list(map(_as_key, cells))
+            if set(columns) <= set(header):
+                for row in reader:
+                    if any(values := [cell.strip() for cell in row]):
+                        yield reader.line_num, dict(zip(header, values, strict=False))
+                return
+    raise CxrelayError(
+        f"{table} has no header row with the columns {', '.join(columns)}. Rename its columns so: "
+        f"it begins {''.join(lines[:1]).strip()[:80]!r}."
+    )

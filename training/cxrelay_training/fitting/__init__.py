@@ -1,0 +1,1 @@
+"""Training a bundle, stage by stage. `pipeline.py` gives the order."""

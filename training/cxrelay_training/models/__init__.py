@@ -1,0 +1,1 @@
+"""The networks' layers, their published weights, and their conversion to LiteRT."""
