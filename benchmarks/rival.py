@@ -1,7 +1,7 @@
 """Train the rival of `benchmarks.bytes`, and store its scores on the test split.
 
-It is the standard recipe's teacher, trained on until it has had as many epochs as the
-stem, on lung frames that went through a picture codec. DATA holds xray/, views/ and ct/.
+It is the standard recipe's teacher, trained first on lung frames, and then on frames that went
+through a picture codec. DATA holds xray/.
 """
 
 import json
@@ -21,12 +21,13 @@ from cxrelay.model.scoring import pool
 from cxrelay_training.data.batches import Batches
 from cxrelay_training.data.dataset import NORMAL
 from cxrelay_training.data.frames import Frames, Pixels
-from cxrelay_training.data.training_set import read_training_set, read_views, source_to_leave_out
+from cxrelay_training.data.training_set import read_training_set
 from cxrelay_training.fitting.pipeline import SETTINGS, BundleJob
 from cxrelay_training.fitting.teacher import Teacher
 from cxrelay_training.loop import Batch, progress
-from cxrelay_training.recipe import Stage
+from cxrelay_training.recipe import BundleRecipe, Stage, read_recipe
 
+ON_FRAMES, ON_PICTURES = Stage(epochs=9, rate=1e-3), Stage(epochs=14, rate=6e-4)
 SIDES = (48, 64, 96, 128, 160, 224)
 QUALITIES = {"JPEG": (20, 75), "WEBP": (5, 25, 60), "AVIF": (20, 35, 55)}
 
@@ -60,27 +61,21 @@ class SentBatches(Batches):
 
 
 def trained(job: BundleJob) -> Teacher:
-    frames = job.frames(job.train)
-    normal = job.labels.index(NORMAL)
-    rounds = job.recipe.first, job.recipe.second
-    teacher = Teacher(job.starts[0], job.recipe.teacher_side, len(job.labels))
-    for plan, seen in zip(rounds, (frames[frames.sources != job.left_out], frames), strict=True):
-        teacher.train(
-            Batches(seen, normal, SETTINGS), plan.teacher, job.work / f"{plan.name}-teacher"
-        )
-    epochs = sum(plan.stem.epochs - plan.teacher.epochs for plan in rounds)
-    teacher.train(SentBatches(frames, normal, SETTINGS), Stage(epochs, 6e-4), job.work / "rival")
+    frames, normal = job.frames(job.train), job.labels.index(NORMAL)
+    teacher = Teacher(job.start(job.recipe.teacher), job.recipe.teacher_side, job.outputs)
+    teacher.train(Batches(frames, normal, SETTINGS), ON_FRAMES, job.work / "rival-on-frames")
+    teacher.train(SentBatches(frames, normal, SETTINGS), ON_PICTURES, job.work / "rival")
     return teacher
 
 
-def scored(teacher: Teacher, frames: Frames) -> list[dict[str, object]]:
+def scored(teacher: Teacher, frames: Frames, label_count: int) -> list[dict[str, object]]:
     frame = keras.Input((*frames.pixels.shape[1:], 1))
     model, rows = keras.Model(frame, teacher(frame).maps), []
     with progress("scoring", len(GRID)) as bar:
         for setting in GRID:
             arrived, sizes = zip(*map(setting.send, frames.pixels), strict=True)
             maps = model.predict(np.stack(arrived)[..., None] / np.float32(255), verbose=0)
-            scores = (pool(maps)[:, -1] * 100).round().astype(int).tolist()
+            scores = (pool(maps, label_count)[:, -1] * 100).round().astype(int).tolist()
             rows.append(setting._asdict() | {"bytes": round(np.mean(sizes)), "scores": scores})
             bar.update()
     return rows
@@ -92,17 +87,20 @@ def scored(teacher: Teacher, frames: Frames) -> list[dict[str, object]]:
     "--checkpoints",
     type=click.Path(file_okay=False, path_type=Path),
     required=True,
-    help="Those of `cxrelay train` save training the teacher again.",
+    help="Where a run resumes from.",
 )
 @click.option("--bfloat16", is_flag=True)
 def main(data: Path, checkpoints: Path, bfloat16: bool) -> None:
     examples = read_training_set(data / "xray")
+    recipe = read_recipe("standard")
+    assert isinstance(recipe, BundleRecipe)
     job = BundleJob(
         train=[each for each in examples if each.split == "train"],
         val=[each for each in examples if each.split == "val"],
-        views=read_views([data / "views", data / "ct"]),
-        left_out=source_to_leave_out(examples, None),
-        recipe=Recipe(),
+        views=[],
+        left_out=None,
+        unseen=[],
+        recipe=recipe,
         checkpoints=checkpoints,
         bfloat16=bfloat16,
     )
@@ -112,7 +110,7 @@ def main(data: Path, checkpoints: Path, bfloat16: bool) -> None:
     stored = {
         "sources": frames.sources.tolist(),
         "sick": (frames.labels != job.labels.index(NORMAL)).astype(int).tolist(),
-        "settings": scored(trained(job), frames),
+        "settings": scored(trained(job), frames, len(job.labels)),
     }
     RIVAL_SCORES.write_text(json.dumps(stored, separators=(",", ":")) + "\n")
 
