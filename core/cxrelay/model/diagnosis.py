@@ -1,4 +1,4 @@
-"""The second half of a study: a message in, a result and the scores behind it out."""
+"""The cloud's half of a diagnosis: a message in, a result and the scores behind it out."""
 
 import hashlib
 from dataclasses import dataclass
