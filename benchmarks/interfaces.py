@@ -24,7 +24,7 @@ from cxrelay.model.bundle import Bundle
 from cxrelay.protocol.topics import Identity
 from cxrelay.settings.schema import Settings
 from cxrelay_cloud.store import cases, open_store
-from cxrelay_cloud.worker.models import publish_own
+from cxrelay_cloud.worker.models import publish_at_start
 from cxrelay_edge.capture.folder import WatchedFolder
 
 RUNS = 5
@@ -72,7 +72,7 @@ def on_a_store(home: Path, scale: int, small: list[bytes]) -> Timings:
     run, fleet = partial(run_cxrelay, folder=home), fleet_of(100)
     settings = Settings(state=home / "cxrelay-state")
     with open_store(settings) as store:
-        publish_own(store, settings)
+        publish_at_start(store, settings)
         seed(store, CASES * scale, fleet)
         for kind in ("jsonl", "csv", "fhir"):
             yield f"export_{kind}", seconds(partial(run, "export", "--format", kind))

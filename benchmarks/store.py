@@ -19,9 +19,10 @@ from benchmarks.rig.servers import Postgres
 from cxrelay.model.bundle import Bundle
 from cxrelay.protocol.topics import Identity
 from cxrelay.settings.schema import Settings
-from cxrelay_cloud.store import Store, cases, open_store, worklist
+from cxrelay_cloud.store import Store, cases, open_store
 from cxrelay_cloud.store.cases import NewCase
-from cxrelay_cloud.store.worklist import Filter
+from cxrelay_cloud.store.clinical import worklist
+from cxrelay_cloud.store.clinical.worklist import Filter
 
 SMALL, TURNS = 10_000, 200
 FLEET = fleet_of(100)  # so that even the small store has a full page for one site

@@ -9,8 +9,8 @@ import httpx
 
 from cxrelay.settings.schema import BrokerSettings, DashboardSettings
 from cxrelay_cloud.dashboard.server import open_dashboard
-from cxrelay_cloud.store import accounts
-from cxrelay_cloud.store.accounts import Purpose, Role
+from cxrelay_cloud.store.users import accounts
+from cxrelay_cloud.store.users.accounts import Purpose, Role
 
 
 class Browser(httpx.Client):

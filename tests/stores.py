@@ -13,9 +13,11 @@ from benchmarks.rig.seed import made_up_diagnosis
 from cxrelay.model.bundle import Bundle
 from cxrelay.protocol.messages import PicturePiece
 from cxrelay.protocol.topics import Address, Identity, Kind
-from cxrelay_cloud.store import cases, pictures, reviews, schema, worklist
+from cxrelay_cloud.store import cases
 from cxrelay_cloud.store.cases import NewCase
-from cxrelay_cloud.store.worklist import Filter
+from cxrelay_cloud.store.clinical import pictures, reviews, worklist
+from cxrelay_cloud.store.clinical.worklist import Filter
+from cxrelay_cloud.store.database import schema
 
 NORTH, SOUTH = Address("North", "room 1"), Address("O'Hara'; DROP TABLE cases/../%", "1")
 _numbers = count(0xA000)

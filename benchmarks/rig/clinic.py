@@ -25,7 +25,7 @@ from benchmarks.rig.servers import free_ports, wait_for
 from cxrelay.settings.schema import BrokerSettings, PacsSettings, Settings
 from cxrelay_cloud.store import open_store
 from cxrelay_cloud.worker.loop import open_worker
-from cxrelay_cloud.worker.models import publish_own
+from cxrelay_cloud.worker.models import publish_at_start
 from cxrelay_edge.results.files import result_path
 from cxrelay_local.broker import embedded_broker
 
@@ -37,7 +37,7 @@ def open_cloud() -> Iterator[BrokerSettings]:
         state = stack.enter_context(TemporaryDirectory())
         settings = Settings.model_construct(state=Path(state))
         store = stack.enter_context(open_store(settings))
-        publish_own(store, settings)
+        publish_at_start(store, settings)
         worker = stack.enter_context(open_worker(broker, store, shared=False))
         stop = Event()
         stack.enter_context(ThreadPoolExecutor(1)).submit(worker.run, stop)

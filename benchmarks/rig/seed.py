@@ -13,8 +13,10 @@ from cxrelay.model.scoring import Prediction, Scores
 from cxrelay.protocol.status import Heartbeat
 from cxrelay.protocol.topics import Address, Identity
 from cxrelay.result import Verdict, verdict_headline
-from cxrelay_cloud.store import Store, devices, schema
+from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.cases import State, case_row, diagnosis_row
+from cxrelay_cloud.store.database import schema
+from cxrelay_cloud.store.fleet import devices
 
 CHUNK = 5_000
 SPAN = timedelta(weeks=11)

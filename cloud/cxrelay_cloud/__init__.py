@@ -1,1 +1,1 @@
-"""The worker that finishes the ensemble, its store, and the dashboard."""
+"""The cloud: the worker that diagnoses cases, the store, the dashboard and exports."""

@@ -22,9 +22,10 @@ from cxrelay_cloud.options import (
     require_site,
     store_options,
 )
-from cxrelay_cloud.store import Store, bundles, open_store, worklist
+from cxrelay_cloud.store import Store, bundles, open_store
 from cxrelay_cloud.store.backup import restore_backup, write_backup
-from cxrelay_cloud.store.worklist import Filter
+from cxrelay_cloud.store.clinical import worklist
+from cxrelay_cloud.store.clinical.worklist import Filter
 
 
 @click.command()
@@ -34,9 +35,9 @@ def worker(settings: Settings) -> None:
     log_in_json()
     # prometheus_client reads this as it loads, and adds up the processes' figures there.
     with TemporaryDirectory(prefix="cxrelay-metrics-") as os.environ["PROMETHEUS_MULTIPROC_DIR"]:
-        from cxrelay_cloud.worker.crew import run_crew
+        from cxrelay_cloud.worker.pool import run_pool
 
-        run_crew(settings)
+        run_pool(settings)
 
 
 @click.command()

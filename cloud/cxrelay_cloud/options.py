@@ -1,4 +1,4 @@
-"""What the cloud's commands share: their options, their logs, and a look before opening a store."""
+"""What the cloud's commands share: their options, their logs, and opening an existing store."""
 
 import difflib
 import logging
@@ -16,9 +16,10 @@ from cxrelay.errors import CxrelayError
 from cxrelay.runtime.files import exists
 from cxrelay.settings.options import config_option
 from cxrelay.settings.schema import Settings
-from cxrelay_cloud.store import Store, devices, open_store
+from cxrelay_cloud.store import Store, open_store
+from cxrelay_cloud.store.clinical.worklist import Filter
 from cxrelay_cloud.store.database import FILE
-from cxrelay_cloud.store.worklist import Filter
+from cxrelay_cloud.store.fleet import devices
 
 Callback = Callable[..., None]
 DAY = click.DateTime(["%Y-%m-%d"])

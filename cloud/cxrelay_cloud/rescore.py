@@ -1,4 +1,4 @@
-"""Stored features through the bundles that are served today. Earlier diagnoses are kept."""
+"""Diagnosing stored cases again, with the bundles served today. Earlier diagnoses are kept."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -9,12 +9,13 @@ from cxrelay.errors import RefusedError
 from cxrelay.model.diagnosis import Diagnoser, Diagnosis
 from cxrelay.protocol.messages import Features
 from cxrelay.runtime.parallel import in_parallel
-from cxrelay_cloud.store import Store, cases, worklist
+from cxrelay_cloud.store import Store, cases
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.cases import Case, Details
-from cxrelay_cloud.store.worklist import Filter
+from cxrelay_cloud.store.clinical import worklist
+from cxrelay_cloud.store.clinical.worklist import Filter
+from cxrelay_cloud.worker.diagnosing import ever_suspected
 from cxrelay_cloud.worker.models import Models
-from cxrelay_cloud.worker.studies import ever_suspected
 
 
 def rescore(store: Store, wanted: Filter, advance: Callable[[int], None]) -> Counter[str]:
@@ -25,7 +26,7 @@ def rescore(store: Store, wanted: Filter, advance: Callable[[int], None]) -> Cou
     is_outdated = worklist.outdated(models.served)
     for page in worklist.oldest_first(store, None, wanted, is_outdated):
         listed = cases.details(store, page)
-        changes = _anew(store, models, listed)
+        changes = _diagnose_again(store, models, listed)
         counts["unreadable"] += len(listed) - len(changes)
         for case in cases.revise(store, changes):
             counts["rescored"] += 1
@@ -34,8 +35,8 @@ def rescore(store: Store, wanted: Filter, advance: Callable[[int], None]) -> Cou
     return counts
 
 
-def _anew(store: Store, models: Models, listed: list[Details]) -> dict[Case, Diagnosis]:
-    """For those whose features can be read."""
+def _diagnose_again(store: Store, models: Models, listed: list[Details]) -> dict[Case, Diagnosis]:
+    """A case whose features cannot be read is left out."""
     jobs: list[tuple[Case, Diagnoser, Features]] = []
     keys = [case_blob("features", *each.case.identity) for each in listed]
     for each, message in zip(listed, store.blobs.get_all(keys), strict=True):

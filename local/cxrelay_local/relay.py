@@ -9,8 +9,9 @@ from cxrelay.model.bundle import Bundle
 from cxrelay.runtime.services import Service
 from cxrelay.settings.schema import Settings
 from cxrelay_cloud.dashboard.server import open_dashboard
-from cxrelay_cloud.store import Store, accounts, bundles, open_store
-from cxrelay_cloud.store.accounts import Purpose, Role
+from cxrelay_cloud.store import Store, bundles, open_store
+from cxrelay_cloud.store.users import accounts
+from cxrelay_cloud.store.users.accounts import Purpose, Role
 from cxrelay_cloud.worker.loop import open_worker
 from cxrelay_cloud.worker.models import publish
 from cxrelay_edge.device import Device, open_device

@@ -13,7 +13,8 @@ from cxrelay.protocol.topics import Address, Kind
 from cxrelay.result import short_code
 from cxrelay.settings.schema import BrokerSettings
 from cxrelay_cloud.dashboard import api, live, pages
-from cxrelay_cloud.store import accounts, passwords, schema
+from cxrelay_cloud.store.database import schema
+from cxrelay_cloud.store.users import accounts, passwords
 from tests.dashboards import serving
 from tests.processes import cxrelay, wait_for
 from tests.stores import NORTH, add, add_lab, add_picture, judge, now, webp

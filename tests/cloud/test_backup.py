@@ -2,8 +2,10 @@ import pytest
 
 from benchmarks.rig.seed import fleet_of, seed
 from cxrelay.errors import CxrelayError
-from cxrelay_cloud.store import accounts, open_store, schema
+from cxrelay_cloud.store import open_store
 from cxrelay_cloud.store.backup import restore_backup, write_backup
+from cxrelay_cloud.store.database import schema
+from cxrelay_cloud.store.users import accounts
 from tests.processes import cxrelay, json_lines
 from tests.stores import add, add_lab, add_picture, judge, webp, with_manifest
 

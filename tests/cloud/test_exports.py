@@ -13,7 +13,7 @@ from cxrelay.imaging.reading import decode_film
 from cxrelay.protocol.topics import Address
 from cxrelay_cloud.exports import export
 from cxrelay_cloud.exports.spreadsheet import as_csv
-from cxrelay_cloud.store.worklist import Filter
+from cxrelay_cloud.store.clinical.worklist import Filter
 from cxrelay_edge.analysis.picture import PictureMaker
 from tests.films import chest, saved
 from tests.processes import cxrelay, json_lines

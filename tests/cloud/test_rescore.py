@@ -9,7 +9,7 @@ from cxrelay.result import Review
 from cxrelay_cloud.store import bundles, cases, open_store
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.cases import NewCase
-from cxrelay_cloud.worker.models import publish, publish_own
+from cxrelay_cloud.worker.models import publish, publish_at_start
 from tests.processes import cxrelay
 from tests.stores import NORTH, SOUTH, everything, judge, now, variant
 
@@ -22,7 +22,7 @@ def settings(new_settings):
 @pytest.fixture
 def store(settings):
     with open_store(settings) as opened:
-        publish_own(opened, settings)
+        publish_at_start(opened, settings)
         yield opened
 
 
@@ -70,7 +70,7 @@ def test_a_restart_undoes_no_publication_but_a_changed_setting_does(
     store, settings, bundle, tmp_path
 ):
     def served_after_a_start_with(**changes):
-        publish_own(store, settings.model_copy(update=changes))
+        publish_at_start(store, settings.model_copy(update=changes))
         return bundles.served(store).general[bundle.stem_id]
 
     publish(store, chosen := variant(bundle, tmp_path / "chosen", threshold=0.2))

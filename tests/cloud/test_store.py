@@ -17,21 +17,14 @@ from cxrelay.protocol.messages import PicturePiece
 from cxrelay.protocol.notices import Receipt
 from cxrelay.protocol.status import Heartbeat, Offline
 from cxrelay.protocol.topics import Address, Identity, Kind
-from cxrelay_cloud.store import (
-    cases,
-    devices,
-    events,
-    notices,
-    open_store,
-    pictures,
-    reviews,
-    schema,
-    worklist,
-)
+from cxrelay_cloud.store import audit, cases, open_store
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.cases import NewCase
-from cxrelay_cloud.store.programme import LabTally, Tally, programme
-from cxrelay_cloud.store.worklist import Filter
+from cxrelay_cloud.store.clinical import notices, pictures, reviews, worklist
+from cxrelay_cloud.store.clinical.programme import LabTally, Tally, programme
+from cxrelay_cloud.store.clinical.worklist import Filter
+from cxrelay_cloud.store.database import schema
+from cxrelay_cloud.store.fleet import devices
 from tests.stores import (
     NORTH,
     SOUTH,
@@ -190,7 +183,7 @@ def test_of_two_clinicians_who_saw_the_same_revision_only_one_is_heard(store):
     with ThreadPoolExecutor(2) as threads:
         (loser,) = filter(None, threads.map(give, ["normal", "tuberculosis"]))
     assert now(store, seen.case).case.verdict.by != loser
-    assert len(events.history(store, seen.case)) == 1
+    assert len(audit.history(store, seen.case)) == 1
 
 
 def test_a_verdict_says_whether_it_confirms_and_overruling_needs_a_note(store):
@@ -239,7 +232,7 @@ def test_erasing_leaves_only_the_key_and_who_did_what(store, settings):
     files = b"".join(path.read_bytes() for path in settings.state.glob("cloud.db*"))
     assert "PLANTED" not in repr(rows) + repr(files)
     assert "Tuberculosis" not in repr(rows)
-    assert [row.actor for row in events.history(store, case)] == ["Reader", "Reader", "Admin"]
+    assert [row.actor for row in audit.history(store, case)] == ["Reader", "Reader", "Admin"]
     with pytest.raises(RefusedError):
         add_picture(store, case, webp())
 

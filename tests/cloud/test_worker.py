@@ -15,8 +15,10 @@ from cxrelay.protocol.status import Pong
 from cxrelay.protocol.topics import Address, Identity, Kind
 from cxrelay.result import Review
 from cxrelay.settings.schema import BrokerSettings
-from cxrelay_cloud.store import cases, devices, held, reviews
+from cxrelay_cloud.store import cases
 from cxrelay_cloud.store.blobs import case_blob
+from cxrelay_cloud.store.clinical import reviews
+from cxrelay_cloud.store.fleet import devices, held
 from cxrelay_cloud.worker import loop, models
 from tests.dashboards import serving
 from tests.messages import with_flag
@@ -59,7 +61,7 @@ def connect(mosquitto):
 @pytest.fixture
 def worker(mosquitto, store, bundle, monkeypatch):
     """Subscribed, but not yet at work."""
-    monkeypatch.setattr(loop, "LOOK_S", 0.1)
+    monkeypatch.setattr(loop, "REFRESH_S", 0.1)
     with store.writing() as db:
         db.exec_driver_sql("DELETE FROM bundles")
     models.publish(store, bundle)
@@ -222,7 +224,7 @@ def test_a_stem_is_still_served_once_an_upgrade_has_shipped_another(
 ):
     shipped = variant(bundle, tmp_path / "shipped", margin=0.01)
     upgraded = type(settings).model_construct(_fields_set=set(), bundle=shipped.folder)
-    models.publish_own(store, upgraded)
+    models.publish_at_start(store, upgraded)
     with connect(NORTH) as device, at_work(worker):
         assert device.ask(features.pack()).result.bundle == bundle.id
         newer = replace(numbered(features, 1), stem=shipped.stem_id)

@@ -25,9 +25,12 @@ from cxrelay.protocol.notices import Receipt
 from cxrelay.protocol.topics import Identity, Kind
 from cxrelay.settings.schema import Settings
 from cxrelay_cloud import exports
-from cxrelay_cloud.store import accounts, cases, devices, held, notices, open_store, passwords
+from cxrelay_cloud.store import cases, open_store
 from cxrelay_cloud.store.backup import write_backup
-from cxrelay_cloud.store.worklist import Filter
+from cxrelay_cloud.store.clinical import notices
+from cxrelay_cloud.store.clinical.worklist import Filter
+from cxrelay_cloud.store.fleet import devices, held
+from cxrelay_cloud.store.users import accounts, passwords
 from cxrelay_edge.analysis.installed import Choice
 from cxrelay_edge.storage.database import Database
 from cxrelay_edge.storage.outbox import Outbox, Pictures, Taken

@@ -20,7 +20,9 @@ from cxrelay.protocol.notices import Notice
 from cxrelay.protocol.topics import Address, Kind
 from cxrelay.result import Result, Review, Verdict
 from cxrelay.settings.schema import BrokerSettings, Settings
-from cxrelay_cloud.store import devices, notices, open_store, reviews
+from cxrelay_cloud.store import open_store
+from cxrelay_cloud.store.clinical import notices, reviews
+from cxrelay_cloud.store.fleet import devices
 from tests import processes
 from tests.films import another_chest, dataset, dicom
 from tests.processes import results_in, wait_for

@@ -15,7 +15,9 @@ from cxrelay.protocol.status import Heartbeat
 from cxrelay.protocol.topics import Address
 from cxrelay.result import short_code
 from cxrelay.settings.schema import Settings
-from cxrelay_cloud.store import accounts, devices, open_store
+from cxrelay_cloud.store import open_store
+from cxrelay_cloud.store.fleet import devices
+from cxrelay_cloud.store.users import accounts
 from tests.dashboards import serving
 from tests.films import chest, saved
 from tests.processes import cxrelay, results_in, wait_for
@@ -137,12 +139,12 @@ def test_the_heat_lies_on_the_same_anatomy_whatever_the_films_margins_and_shape(
         page.set_viewport_size(PHONE if name == "margins" else {"width": 1300, "height": 800})
         page.goto(up.dashboard)
         page.get_by_role("row", name=f"{name}.png").click()
-        film, glass = film_on(page), page.locator("#glass").bounding_box()
+        film, viewport = film_on(page), page.locator("#viewport").bounding_box()
         hot = np.asarray(Image.open(BytesIO(film.screenshot())).convert("RGB"), float)
         page.keyboard.press("h")
         cold = Image.open(BytesIO(film.screenshot())).convert("L")
-        assert cold.width <= glass["width"] + 2  # all of it is in sight
-        assert cold.height <= glass["height"] + 2
+        assert cold.width <= viewport["width"] + 2  # all of it is in sight
+        assert cold.height <= viewport["height"] + 2
         assert (cold.width / cold.height > 1.2) == (name == "wide")
         redness = hot[..., 0] - hot[..., 1]
         rows, columns = np.nonzero(redness > 0.8 * redness.max())

@@ -1,1 +1,1 @@
-"""What clinicians see. It shows only what the cloud has stored."""
+"""The clinicians' web pages and the JSON API. They show only what the cloud has stored."""

@@ -1,4 +1,4 @@
-"""Where a weekly series' marks go. `templates/charts.html` draws them as SVG."""
+"""Where a weekly series' marks go. `templates/overviews/charts.html` draws them as SVG."""
 
 import math
 from collections.abc import Sequence

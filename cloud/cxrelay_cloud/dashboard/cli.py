@@ -7,8 +7,10 @@ from cxrelay.protocol.topics import check_name
 from cxrelay.runtime.services import run_services
 from cxrelay.settings.schema import Settings
 from cxrelay_cloud.options import log_in_json, open_existing, store_options
-from cxrelay_cloud.store import Store, accounts, devices, open_store
-from cxrelay_cloud.store.accounts import Purpose, Role, User
+from cxrelay_cloud.store import Store, open_store
+from cxrelay_cloud.store.fleet import devices
+from cxrelay_cloud.store.users import accounts
+from cxrelay_cloud.store.users.accounts import Purpose, Role, User
 
 ACTOR = "The command line"
 
@@ -20,7 +22,7 @@ def dashboard(settings: Settings) -> None:
     from cxrelay_cloud.dashboard.server import open_dashboard  # the rest need no web framework
 
     log_in_json()
-    with open_store(settings, patiently=True) as store, open_dashboard(settings, store) as site:
+    with open_store(settings, wait=True) as store, open_dashboard(settings, store) as site:
         click.echo(f"Dashboard: {site.url}")
         if not accounts.everyone(store):
             click.echo(

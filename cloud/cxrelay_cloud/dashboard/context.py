@@ -1,4 +1,4 @@
-"""What every request has at hand, logged in or not."""
+"""What every request can use, logged in or not: the store, templates and the CSRF check."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,14 +12,14 @@ from wtforms import Form
 from wtforms.csrf.session import SessionCSRF
 
 from cxrelay.settings.schema import DashboardSettings
-from cxrelay_cloud.dashboard import charts, words
+from cxrelay_cloud.dashboard import charts, formatting
 from cxrelay_cloud.dashboard.live import Live
 from cxrelay_cloud.store import Store
 
 FileNames = Callable[[str], list[str]]  # from a case's key; only `up` has the device at hand
 
 TEMPLATES = Jinja2Templates(Path(__file__).parent / "templates")
-TEMPLATES.env.filters.update(words.FILTERS)
+TEMPLATES.env.filters.update(formatting.FILTERS)
 TEMPLATES.env.globals.update(plot=charts.plot)
 TEMPLATES.env.trim_blocks = TEMPLATES.env.lstrip_blocks = True
 TEMPLATES.env.auto_reload = False
@@ -40,7 +40,7 @@ def context_of(request: Request) -> Context:
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> Response:
-    form: Any = _guard(request, None)
+    form: Any = _csrf_form(request, None)
     values |= {"csrf": form.csrf_token.current_token, "file_names": context_of(request).file_names}
     return TEMPLATES.TemplateResponse(request, template, values, status)
 
@@ -50,13 +50,13 @@ def redirect(path: str) -> Response:
 
 
 async def check_csrf(request: Request) -> None:
-    if request.method == "POST" and not _guard(request, await request.form()).validate():
+    if request.method == "POST" and not _csrf_form(request, await request.form()).validate():
         raise HTTPException(
             403, "This form is out of date. Go back, reload the page and try again."
         )
 
 
-def _guard(request: Request, posted: Any) -> Form:
+def _csrf_form(request: Request, posted: Any) -> Form:
     meta = {
         "csrf": True,
         "csrf_class": SessionCSRF,

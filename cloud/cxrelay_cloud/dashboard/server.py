@@ -17,9 +17,9 @@ from cxrelay.runtime.services import Service
 from cxrelay.settings.schema import Settings
 from cxrelay_cloud.dashboard import api, live, pages
 from cxrelay_cloud.dashboard.context import Context, FileNames, context_of
-from cxrelay_cloud.dashboard.failures import explain_failures
+from cxrelay_cloud.dashboard.errors import add_error_handlers
 from cxrelay_cloud.store import Store
-from cxrelay_cloud.store.accounts import LIFETIMES, Purpose
+from cxrelay_cloud.store.users.accounts import LIFETIMES, Purpose
 
 MAX_REQUEST_BYTES = 200_000  # a user with a thousand sites
 
@@ -63,7 +63,7 @@ def application(context: Context) -> FastAPI:
         max_age=int(LIFETIMES[Purpose.SESSION].total_seconds()),
         https_only=context.settings.uses_https,
     )
-    explain_failures(app)
+    add_error_handlers(app)
     return app
 
 

@@ -17,7 +17,8 @@ from cxrelay.settings.schema import LOOPBACK_HOSTS, Settings, check_host
 from cxrelay_cloud.enrolment.authority import Authority
 from cxrelay_cloud.enrolment.keys import CLOUD, Credentials, subject
 from cxrelay_cloud.options import require_site, store_options
-from cxrelay_cloud.store import devices, open_store
+from cxrelay_cloud.store import open_store
+from cxrelay_cloud.store.fleet import devices
 
 if TYPE_CHECKING:
     from cxrelay_cloud.enrolment.aws import IotCore

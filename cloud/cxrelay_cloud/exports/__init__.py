@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from cxrelay_cloud.exports import fhir, labelled, spreadsheet
-from cxrelay_cloud.store import Store, cases, worklist
+from cxrelay_cloud.store import Store, cases
 from cxrelay_cloud.store.cases import Details
+from cxrelay_cloud.store.clinical import worklist
+from cxrelay_cloud.store.clinical.worklist import Filter
 from cxrelay_cloud.store.sites import Sites
-from cxrelay_cloud.store.worklist import Filter
 
 
 class Format(NamedTuple):

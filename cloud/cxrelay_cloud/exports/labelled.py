@@ -11,8 +11,9 @@ from PIL import Image
 
 from cxrelay.imaging.image_file import image_file
 from cxrelay_cloud.exports.spreadsheet import as_csv
-from cxrelay_cloud.store import Store, pictures
+from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.cases import Details
+from cxrelay_cloud.store.clinical import pictures
 
 
 class _Pipe(RawIOBase):

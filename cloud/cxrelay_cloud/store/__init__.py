@@ -1,4 +1,4 @@
-"""All that the cloud keeps: a database, and beside it a folder or bucket of larger things.
+"""The cloud's storage: a database, and beside it a folder or bucket for larger things.
 
 The other modules here are functions over a `Store`. Each write is durable when it returns.
 """
@@ -14,13 +14,14 @@ import sqlalchemy as sa
 
 from cxrelay.errors import CxrelayError, StorageError
 from cxrelay.settings.schema import Settings
-from cxrelay_cloud.store.blobs import Blobs, open_blobs
+from cxrelay_cloud.store.blobs import Blobs
+from cxrelay_cloud.store.blobs.folder import FOLDER, Folder
 from cxrelay_cloud.store.database import Database, insert_new, upsert
-from cxrelay_cloud.store.schema import facts
+from cxrelay_cloud.store.database.schema import facts
 
 log = logging.getLogger(__name__)
 
-OWNER = "owner"  # the blob that says whose the others are
+OWNER = "owner"  # the blob that ties a folder or bucket to one database
 RETRY_S = 1.0
 
 
@@ -47,7 +48,7 @@ class Store:
                 )
 
     def secret(self, purpose: str) -> str:
-        """The same for every service on this database, and known to no one else."""
+        """A key that every service on this database shares, and that no one else knows."""
         return hmac.digest(self._secret.encode(), purpose.encode(), "sha256").hex()
 
     def fact(self, name: str) -> str | None:
@@ -55,7 +56,7 @@ class Store:
             value: str | None = db.scalar(sa.select(facts.c.value).filter_by(name=name))
         return value
 
-    def note_fact(self, name: str, value: str) -> None:
+    def set_fact(self, name: str, value: str) -> None:
         with self.writing() as db:
             db.execute(upsert(db, facts, {"value": value}), {"name": name, "value": value})
 
@@ -64,9 +65,17 @@ class Store:
             raise StorageError(f"{self.blobs} has lost its files.")
 
 
+def open_blobs(settings: Settings) -> Blobs:
+    if not settings.s3:
+        return Folder(settings.state / FOLDER)
+    from cxrelay_cloud.store.blobs.bucket import Bucket  # boto3 is slow to import
+
+    return Bucket(settings.s3)
+
+
 @contextmanager
-def open_store(settings: Settings, *, patiently: bool = False) -> Iterator[Store]:
-    """A service waits `patiently` for a database or bucket that is down. A command says so."""
+def open_store(settings: Settings, *, wait: bool = False) -> Iterator[Store]:
+    """If the database or bucket is down, this raises, or with `wait` tries until it is back."""
     with closing(Database(settings)) as database, closing(open_blobs(settings)) as blobs:
         said = None
         while True:
@@ -74,7 +83,7 @@ def open_store(settings: Settings, *, patiently: bool = False) -> Iterator[Store
                 store = Store(database, blobs)
                 break
             except StorageError as error:
-                if not patiently:
+                if not wait:
                     raise
                 if str(error) != said:
                     said = str(error)

@@ -19,8 +19,7 @@ import sqlalchemy as sa
 from cxrelay.errors import CxrelayError
 from cxrelay.runtime.files import writing_durably
 from cxrelay.settings.schema import Settings
-from cxrelay_cloud.store import OWNER, Store
-from cxrelay_cloud.store.blobs import open_blobs
+from cxrelay_cloud.store import OWNER, Store, open_blobs
 from cxrelay_cloud.store.database import Database, migrate, revision_of
 
 FORMAT = 1

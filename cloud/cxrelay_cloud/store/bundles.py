@@ -13,7 +13,7 @@ from cxrelay.model.bundle_copy import checked_files
 from cxrelay.runtime.files import write_durably
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.database import upsert
-from cxrelay_cloud.store.schema import bundles, servings
+from cxrelay_cloud.store.database.schema import bundles, servings
 
 EVERY_SITE = ""
 

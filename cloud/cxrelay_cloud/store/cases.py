@@ -13,10 +13,11 @@ from pydantic import TypeAdapter
 from cxrelay.model.diagnosis import Diagnosis
 from cxrelay.protocol.topics import Address, Identity
 from cxrelay.result import Result, Review, Verdict
-from cxrelay_cloud.store import Store, devices, held
+from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.database import insert_new
-from cxrelay_cloud.store.schema import cases, diagnoses, labs
+from cxrelay_cloud.store.database.schema import cases, diagnoses, labs
+from cxrelay_cloud.store.fleet import devices, held
 
 _DIAGNOSIS = TypeAdapter(Diagnosis)
 
@@ -47,7 +48,7 @@ class Rank(IntEnum):
 
 @dataclass(frozen=True)
 class Case:
-    """What a list shows."""
+    """A case's summary, which is all that a list shows."""
 
     id: int
     address: Address
@@ -94,7 +95,7 @@ class Lab:
 
 
 class Record(Result):
-    """A result as the cloud gives it out: with where and when it arose, and what came after."""
+    """A case in the API and in exports: its result, its origin, and its lab results."""
 
     id: int
     site: str
@@ -135,7 +136,7 @@ class NewCase(NamedTuple):
 
 
 def add(store: Store, new: Sequence[NewCase]) -> set[Identity]:
-    """Gives those that were added. For the rest, another worker was first."""
+    """Gives the cases that were added. Another worker had already stored the rest."""
     if not new:
         return set()
     # The features first, so that no stored case lacks them.
@@ -179,7 +180,7 @@ def revise(store: Store, changes: Mapping[Case, Diagnosis]) -> list[Case]:
 
 
 def find(store: Store, identities: Sequence[Identity]) -> dict[Identity, Case]:
-    """Erased ones too."""
+    """It finds erased cases too."""
     query = cases.select().where(cases.c.key.in_([each.key for each in identities]))
     query = query.where(cases.c.site.in_({each.address.site for each in identities}))
     with store.reading() as db:
@@ -188,7 +189,7 @@ def find(store: Store, identities: Sequence[Identity]) -> dict[Identity, Case]:
 
 
 def details(store: Store, listed: Sequence[Case]) -> list[Details]:
-    """In the same order, less any that are erased."""
+    """The cases with their diagnoses and lab results, in order. Erased cases are left out."""
     if not listed:
         return []
     ids, results = [case.id for case in listed], defaultdict(list)

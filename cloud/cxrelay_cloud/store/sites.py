@@ -1,4 +1,4 @@
-"""The sites that someone may see, and the one test that holds a query to them."""
+"""The sites that a user may see, and the SQL condition that limits a query to them."""
 
 from typing import Any
 

@@ -1,1 +1,1 @@
-"""Answers every message from every device. It stores first, so a reply is a receipt."""
+"""The worker, which answers devices' messages. It stores first, so a reply is a receipt."""

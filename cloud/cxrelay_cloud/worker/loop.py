@@ -1,4 +1,4 @@
-"""One worker: batches from the broker to the desk, through outages, until it is told to stop."""
+"""One worker's loop: it passes batches of messages to the handler, and waits out outages."""
 
 import logging
 import secrets
@@ -15,21 +15,21 @@ from cxrelay.runtime.services import POLL_S
 from cxrelay.settings.schema import BrokerSettings
 from cxrelay_cloud.store import RETRY_S, Store
 from cxrelay_cloud.worker import metrics
-from cxrelay_cloud.worker.desk import Desk
+from cxrelay_cloud.worker.handler import MessageHandler
 
 log = logging.getLogger(__name__)
 
 BATCH = 32  # enough to share out a commit's cost, and a fifth of a second's work
-LOOK_S = 2.0
+REFRESH_S = 2.0
 FINISH_S = 20  # within the 30 seconds that ECS allows between SIGTERM and SIGKILL
 
 
 class Worker:
     def __init__(self, store: Store, link: Link) -> None:
         self.link = link
-        self._desk = Desk(store, link.publish)
+        self._handler = MessageHandler(store, link.publish)
         self._batch: list[Message] = []  # kept through an outage
-        self._look_at = 0.0
+        self._refresh_at = 0.0
         self._has_held = False
         self._fault: str | None = None
 
@@ -40,28 +40,28 @@ class Worker:
                 self._report(None)
             except StorageError as error:
                 self._report(str(error))
-                self._look_at = 0
+                self._refresh_at = 0
                 stop.wait(RETRY_S)
         self._finish()
 
     def _step(self) -> bool:
         """Whether there was anything to do."""
-        if time.monotonic() >= self._look_at:
-            self._desk.look_around()
-            self._look_at = time.monotonic() + LOOK_S
+        if time.monotonic() >= self._refresh_at:
+            self._handler.refresh()
+            self._refresh_at = time.monotonic() + REFRESH_S
             self._has_held = True
-        self._has_held = self._has_held and self._desk.pass_held(BATCH, self._take)
+        self._has_held = self._has_held and self._handler.retry_held(BATCH, self._handle)
         self._batch = self._batch or self.link.inbox.take(BATCH, 0 if self._has_held else POLL_S)
         if not self._batch:
             return False
         with metrics.BATCH_SECONDS.time():
-            self._take(self._batch)
+            self._handle(self._batch)
         self._batch = []
         return True
 
-    def _take(self, batch: list[Message]) -> None:
+    def _handle(self, batch: list[Message]) -> None:
         try:
-            self._desk.take(batch)
+            self._handler.handle(batch)
         except StorageError:
             raise
         except Exception:  # a fault of ours on one message must not cost the rest their answers
@@ -69,7 +69,7 @@ class Worker:
                 log.exception("A message was not handled.", extra={"topic": batch[0].topic})
             else:
                 for message in batch:
-                    self._take([message])
+                    self._handle([message])
 
     def _finish(self) -> None:
         """What cannot be finished is not answered, so its device sends it to another worker."""
@@ -78,7 +78,7 @@ class Worker:
         try:
             while self._step() and time.monotonic() < deadline:
                 pass
-            self._desk.look_around()
+            self._handler.refresh()
         except StorageError as error:
             log.error("%s", error)
 

@@ -56,26 +56,26 @@ class Models:
 
 
 def publish(store: Store, bundle: Bundle, site: str = bundles.EVERY_SITE) -> None:
-    _tried_out(bundle)
+    _smoke_tested(bundle)
     bundles.publish(store, bundle, site)
 
 
-def publish_own(store: Store, settings: Settings) -> None:
+def publish_at_start(store: Store, settings: Settings) -> None:
     """Only where its stem has none, or the setting is new: a restart undoes no publication."""
     bundle = Bundle(settings.bundle)
     is_new = "bundle" in settings.model_fields_set and store.fact(SETTING) != bundle.id
     if is_new or bundle.stem_id not in bundles.served(store).general:
         publish(store, bundle)
     if is_new:
-        store.note_fact(SETTING, bundle.id)
+        store.set_fact(SETTING, bundle.id)
 
 
 def _fetched(store: Store, bundle_id: str) -> Diagnoser:
     with TemporaryDirectory() as folder:
-        return _tried_out(bundles.fetch(store, bundle_id, Path(folder)))
+        return _smoke_tested(bundles.fetch(store, bundle_id, Path(folder)))
 
 
-def _tried_out(bundle: Bundle) -> Diagnoser:
+def _smoke_tested(bundle: Bundle) -> Diagnoser:
     """After one study it has read all that it needs from its folder."""
     try:
         blank = bundle.codec.encode(np.zeros(bundle.manifest.feature_shape, np.int8))

@@ -18,7 +18,7 @@ from cxrelay.result import Result
 
 FORMAT = 1
 MAX_MESSAGE_BYTES = 64_000  # ten times what the costliest 14 x 14 x 16 features take
-PIECE_BYTES = 2_000  # under a second at 20 kbit/s, so a new study never waits long behind one
+PIECE_BYTES = 2_000  # under a second at 20 kbit/s, so a new case never waits long behind one
 MAX_PIECES = 30
 
 _OPENING = struct.Struct(">B16s")

@@ -25,7 +25,7 @@ class Heartbeat(Payload):
     version: str
     bundle: str
     backend: str
-    backlog: int  # studies with no final result
+    backlog: int  # cases with no final result
     pictures_waiting: int
     refused_in_24_h: int
     free_mb: int

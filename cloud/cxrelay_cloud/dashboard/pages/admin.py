@@ -6,12 +6,14 @@ from fastapi import APIRouter, Form, HTTPException, Query, Response
 from pydantic import BaseModel
 
 from cxrelay.errors import InvalidError
+from cxrelay_cloud.dashboard.auth import MAX_ID, Caller, Id, PageCaller
 from cxrelay_cloud.dashboard.context import context_of, redirect
-from cxrelay_cloud.dashboard.visitor import MAX_ID, Browsing, Id, Visitor
-from cxrelay_cloud.store import accounts, devices, events
-from cxrelay_cloud.store.accounts import Role, User
+from cxrelay_cloud.store import audit
+from cxrelay_cloud.store.database.text import Line
+from cxrelay_cloud.store.fleet import devices
 from cxrelay_cloud.store.sites import Sites, covers
-from cxrelay_cloud.store.text import Line
+from cxrelay_cloud.store.users import accounts
+from cxrelay_cloud.store.users.accounts import Role, User
 
 router = APIRouter()
 
@@ -27,82 +29,84 @@ class Rights(BaseModel):
 
 
 @router.get("/users")
-def users_page(visitor: Browsing) -> Response:
-    return _list(visitor)
+def users_page(caller: PageCaller) -> Response:
+    return _list(caller)
 
 
 @router.post("/users")
-def add_user(visitor: Browsing, rights: Annotated[Rights, Form()]) -> Response:
-    sites = _granted(visitor, rights)
+def add_user(caller: PageCaller, rights: Annotated[Rights, Form()]) -> Response:
+    sites = _granted(caller, rights)
     try:
-        user = accounts.add(visitor.store, visitor.user.name, rights.name, rights.role, sites)
+        user = accounts.add(caller.store, caller.user.name, rights.name, rights.role, sites)
     except InvalidError as error:
-        return _list(visitor, 422, error=str(error), typed=rights)
-    return invite_user(visitor, user.id)
+        return _list(caller, 422, error=str(error), typed=rights)
+    return invite_user(caller, user.id)
 
 
 @router.get("/users/{user_id}")
-def user_page(visitor: Browsing, user_id: Id) -> Response:
-    other = _managed(visitor, user_id)
-    sites = sorted({*devices.site_names(visitor.store, visitor.user.sites), *(other.sites or ())})
-    return visitor.page("user.html", other=other, sites=sites, roles=Role)
+def user_page(caller: PageCaller, user_id: Id) -> Response:
+    other = _managed(caller, user_id)
+    sites = sorted({*devices.site_names(caller.store, caller.user.sites), *(other.sites or ())})
+    return caller.page("admin/user.html", other=other, sites=sites, roles=Role)
 
 
 @router.post("/users/{user_id}")
-def change_user(visitor: Browsing, user_id: Id, rights: Annotated[Rights, Form()]) -> Response:
-    other = _managed(visitor, user_id)
-    accounts.change(visitor.store, visitor.user.name, other, rights.role, _granted(visitor, rights))
+def change_user(caller: PageCaller, user_id: Id, rights: Annotated[Rights, Form()]) -> Response:
+    other = _managed(caller, user_id)
+    accounts.change(caller.store, caller.user.name, other, rights.role, _granted(caller, rights))
     return redirect("/users")
 
 
 @router.post("/users/{user_id}/invitation")
-def invite_user(visitor: Browsing, user_id: Id) -> Response:
-    other, request = _managed(visitor, user_id), visitor.request
-    token = accounts.invite(visitor.store, visitor.user.name, other)
+def invite_user(caller: PageCaller, user_id: Id) -> Response:
+    other, request = _managed(caller, user_id), caller.request
+    token = accounts.invite(caller.store, caller.user.name, other)
     home = context_of(request).settings.url or request.base_url
-    return _list(visitor, invited=other, link=f"{home}invitation/{token}")
+    return _list(caller, invited=other, link=f"{home}invitation/{token}")
 
 
 @router.post("/users/{user_id}/removal")
-def remove_user(visitor: Browsing, user_id: Id) -> Response:
-    accounts.remove(visitor.store, visitor.user.name, _managed(visitor, user_id))
+def remove_user(caller: PageCaller, user_id: Id) -> Response:
+    accounts.remove(caller.store, caller.user.name, _managed(caller, user_id))
     return redirect("/users")
 
 
 @router.get("/audit")
 def audit_page(
-    visitor: Browsing, actor: Line = "", case: MaybeId = None, before: MaybeId = None
+    caller: PageCaller, actor: Line = "", case: MaybeId = None, before: MaybeId = None
 ) -> Response:
-    visitor.require(Role.ADMIN)
-    found = events.newest(visitor.store, visitor.user.sites, ROWS + 1, before, actor, case)
-    return visitor.page("audit.html", events=found[:ROWS], has_more=len(found) > ROWS, actor=actor)
-
-
-def _list(visitor: Visitor, status: int = 200, **more: Any) -> Response:
-    sites = devices.site_names(visitor.store, visitor.user.sites)
-    return visitor.page(
-        "users.html", status, users=_users(visitor), sites=sites, roles=Role, **more
+    caller.require(Role.ADMIN)
+    found = audit.newest(caller.store, caller.user.sites, ROWS + 1, before, actor, case)
+    return caller.page(
+        "admin/audit.html", events=found[:ROWS], has_more=len(found) > ROWS, actor=actor
     )
 
 
-def _users(visitor: Visitor) -> list[User]:
-    visitor.require(Role.ADMIN)
+def _list(caller: Caller, status: int = 200, **more: Any) -> Response:
+    sites = devices.site_names(caller.store, caller.user.sites)
+    return caller.page(
+        "admin/users.html", status, users=_users(caller), sites=sites, roles=Role, **more
+    )
+
+
+def _users(caller: Caller) -> list[User]:
+    caller.require(Role.ADMIN)
     return [
-        each for each in accounts.everyone(visitor.store) if covers(visitor.user.sites, each.sites)
+        each for each in accounts.everyone(caller.store) if covers(caller.user.sites, each.sites)
     ]
 
 
-def _managed(visitor: Visitor, user_id: int) -> User:
-    """Never oneself, so that no admin is locked out by a slip."""
-    for other in _users(visitor):
-        if other.id == user_id != visitor.user.id:
+def _managed(caller: Caller, user_id: int) -> User:
+    """An admin cannot change their own account here, so none is locked out by mistake."""
+    for other in _users(caller):
+        if other.id == user_id != caller.user.id:
             return other
     raise HTTPException(404, "There is no such user for you to manage.")
 
 
-def _granted(visitor: Visitor, rights: Rights) -> Sites:
-    visitor.require(Role.ADMIN)
+def _granted(caller: Caller, rights: Rights) -> Sites:
+    caller.require(Role.ADMIN)
     sites = None if rights.all_sites else frozenset(rights.sites)
-    if not covers(visitor.user.sites, sites):
+    if not covers(caller.user.sites, sites):
         raise HTTPException(403, "You can give access only to your own sites.")
     return sites

@@ -9,11 +9,18 @@ from cxrelay.errors import InvalidError
 from cxrelay.model.decision import MAX_DISAGREEMENT
 from cxrelay.result import REVIEW_WORDS, Review
 from cxrelay_cloud.dashboard import api
+from cxrelay_cloud.dashboard.auth import Caller, Id, PageCaller
 from cxrelay_cloud.dashboard.context import redirect
-from cxrelay_cloud.dashboard.visitor import Browsing, Id, Visitor
-from cxrelay_cloud.store import bundles, cases, events, notices, reviews, worklist
-from cxrelay_cloud.store.reviews import Change, ConflictError, Judgement, LabResult, Withdrawal
-from cxrelay_cloud.store.worklist import Filter
+from cxrelay_cloud.store import audit, bundles, cases
+from cxrelay_cloud.store.clinical import notices, reviews, worklist
+from cxrelay_cloud.store.clinical.reviews import (
+    Change,
+    ConflictError,
+    Judgement,
+    LabResult,
+    Withdrawal,
+)
+from cxrelay_cloud.store.clinical.worklist import Filter
 
 router = APIRouter(prefix="/cases/{case_id}")
 
@@ -28,75 +35,75 @@ WHY = {
 
 
 @router.get("")
-def case_page(visitor: Browsing, case_id: Id) -> Response:
-    return _page(visitor, case_id)
+def case_page(caller: PageCaller, case_id: Id) -> Response:
+    return _page(caller, case_id)
 
 
 @router.get("/next")
-def next_case(visitor: Browsing, case_id: Id) -> Response:
+def next_case(caller: PageCaller, case_id: Id) -> Response:
     """The one after this in the queue, or at its end the first that is still open."""
     for after in (case_id, None):
-        found = worklist.page(visitor.store, visitor.user.sites, Filter(state="open"), 1, after)
+        found = worklist.page(caller.store, caller.user.sites, Filter(state="open"), 1, after)
         if found and found[0].id != case_id and found[0].rank is not cases.Rank.CLEAR:
             return redirect(f"/cases/{found[0].id}")
     return redirect("/")
 
 
 @router.post("/verdict")
-def give_verdict(visitor: Browsing, case_id: Id, change: Annotated[Judgement, Form()]) -> Response:
-    return _submit(api.give_verdict, visitor, case_id, change)
+def give_verdict(caller: PageCaller, case_id: Id, change: Annotated[Judgement, Form()]) -> Response:
+    return _submit(api.give_verdict, caller, case_id, change)
 
 
 @router.post("/lab")
 def add_lab_result(
-    visitor: Browsing, case_id: Id, change: Annotated[LabResult, Form()]
+    caller: PageCaller, case_id: Id, change: Annotated[LabResult, Form()]
 ) -> Response:
-    return _submit(api.add_lab_result, visitor, case_id, change)
+    return _submit(api.add_lab_result, caller, case_id, change)
 
 
 @router.post("/withdrawal")
-def withdraw(visitor: Browsing, case_id: Id, change: Annotated[Withdrawal, Form()]) -> Response:
-    return _submit(api.withdraw_case, visitor, case_id, change)
+def withdraw(caller: PageCaller, case_id: Id, change: Annotated[Withdrawal, Form()]) -> Response:
+    return _submit(api.withdraw_case, caller, case_id, change)
 
 
 @router.post("/picture-request")
-def ask_for_picture(visitor: Browsing, case_id: Id) -> Response:
-    api.ask_for_picture(visitor, case_id)
+def ask_for_picture(caller: PageCaller, case_id: Id) -> Response:
+    api.ask_for_picture(caller, case_id)
     return redirect(f"/cases/{case_id}")
 
 
 @router.post("/erasure")
-def erase(visitor: Browsing, case_id: Id) -> Response:
-    api.erase_case(visitor, case_id)
-    return visitor.page(
+def erase(caller: PageCaller, case_id: Id) -> Response:
+    api.erase_case(caller, case_id)
+    return caller.page(
         "message.html",
         title="Case erased",
         text="The cloud keeps only its key, so that it cannot come back.",
     )
 
 
-def _submit(act: Callable[..., object], visitor: Visitor, case_id: int, change: Change) -> Response:
+def _submit(act: Callable[..., object], caller: Caller, case_id: int, change: Change) -> Response:
     """If it is turned down, the page comes back as the case now is, with what was typed."""
     try:
-        act(visitor, case_id, change)
+        act(caller, case_id, change)
     except (InvalidError, ConflictError) as error:
         status = 409 if isinstance(error, ConflictError) else 422
         return _page(
-            visitor, case_id, status, error=str(error), typed={type(change).__name__: change}
+            caller, case_id, status, error=str(error), typed={type(change).__name__: change}
         )
     return redirect(f"/cases/{case_id}")
 
 
-def _page(visitor: Visitor, case_id: int, status: int = 200, **more: Any) -> Response:
-    store, details = visitor.store, visitor.look_at(case_id)
+def _page(caller: Caller, case_id: int, status: int = 200, **more: Any) -> Response:
+    store, details = caller.store, caller.view_case(case_id)
     case = details.case
     manifest = reviews.manifest_of(store, details)
     history = [
         (at, "The model", "diagnosed", f"{each.result.headline}\nBundle {each.result.bundle}")
         for at, each in cases.all_diagnoses(store, case)
-    ] + [(row.at, row.actor, row.action, row.detail) for row in events.history(store, case)]
-    return visitor.page(
-        "case.html",
+    ] + [(row.at, row.actor, row.action, row.detail) for row in audit.history(store, case)]
+    return caller.page(
+        "case/page.html",
         status,
         case=case,
         result=details.diagnosis.result,

@@ -1,4 +1,4 @@
-"""The ways in and out: a password, a link that logs in once, and an invitation."""
+"""Logging in and out: by password, by a link that works once, or by an invitation."""
 
 import re
 from typing import Annotated
@@ -7,25 +7,28 @@ from fastapi import APIRouter, Form, HTTPException, Request, Response
 
 from cxrelay.errors import InvalidError
 from cxrelay_cloud.dashboard.context import context_of, redirect, render
-from cxrelay_cloud.store import accounts, passwords
-from cxrelay_cloud.store.accounts import Purpose, User
-from cxrelay_cloud.store.text import Line
+from cxrelay_cloud.store.database.text import Line
+from cxrelay_cloud.store.users import accounts, passwords
+from cxrelay_cloud.store.users.accounts import Purpose, User
 
 router = APIRouter()
 
-Typed = Annotated[str, Form(max_length=1000)]
-SPENT = "This link has been used, or has run out. Ask an admin for another."
+FormText = Annotated[str, Form(max_length=1000)]
+LINK_EXPIRED = "This link has been used, or has run out. Ask an admin for another."
 
 
 @router.get("/login")
 def login_page(request: Request, next: str = "/") -> Response:
     is_new = not accounts.everyone(context_of(request).store)
-    return render(request, "login.html", next=next, is_new=is_new)
+    return render(request, "account/login.html", next=next, is_new=is_new)
 
 
 @router.post("/login")
 def log_in(
-    request: Request, name: Annotated[Line, Form()] = "", password: Typed = "", next: Typed = "/"
+    request: Request,
+    name: Annotated[Line, Form()] = "",
+    password: FormText = "",
+    next: FormText = "/",
 ) -> Response:
     try:
         if user := checked(request, name, password):
@@ -33,7 +36,7 @@ def log_in(
         status, error = 401, "The name or the password is wrong."
     except passwords.ThrottledError as throttled:
         status, error = 429, str(throttled)
-    return render(request, "login.html", status, next=next, name=name, error=error)
+    return render(request, "account/login.html", status, next=next, name=name, error=error)
 
 
 @router.post("/logout")
@@ -59,16 +62,16 @@ def invitation_page(request: Request, token: str) -> Response:
 
 
 @router.post("/invitation/{token}")
-def accept_invitation(request: Request, token: str, password: Typed = "") -> Response:
+def accept_invitation(request: Request, token: str, password: FormText = "") -> Response:
     store = context_of(request).store
     if not accounts.holder(store, token, Purpose.INVITATION):
-        raise HTTPException(410, SPENT)
+        raise HTTPException(410, LINK_EXPIRED)
     try:
         password_hash = passwords.hash_new(password)
     except InvalidError as error:
         return _invitation(request, token, 422, str(error))
     if not (user := accounts.spend(store, token, Purpose.INVITATION)):
-        raise HTTPException(410, SPENT)
+        raise HTTPException(410, LINK_EXPIRED)
     passwords.set_hash(store, user, password_hash)
     return start_session(request, user)
 
@@ -87,10 +90,10 @@ def start_session(request: Request, user: User, path: str = "/") -> Response:
 
 def _invitation(request: Request, token: str, status: int = 200, error: str = "") -> Response:
     if not (invited := accounts.holder(context_of(request).store, token, Purpose.INVITATION)):
-        raise HTTPException(410, SPENT)
+        raise HTTPException(410, LINK_EXPIRED)
     return render(
         request,
-        "invitation.html",
+        "account/invitation.html",
         status,
         invited=invited,
         error=error,

@@ -8,11 +8,13 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
 from cxrelay_cloud.dashboard.api import Listing, Weeks
+from cxrelay_cloud.dashboard.auth import PageCaller, session_user
 from cxrelay_cloud.dashboard.context import context_of
-from cxrelay_cloud.dashboard.visitor import Browsing, session_user
-from cxrelay_cloud.store import bundles, devices, programme, worklist
-from cxrelay_cloud.store.programme import Tally
-from cxrelay_cloud.store.text import Line
+from cxrelay_cloud.store import bundles
+from cxrelay_cloud.store.clinical import programme, worklist
+from cxrelay_cloud.store.clinical.programme import Tally
+from cxrelay_cloud.store.database.text import Line
+from cxrelay_cloud.store.fleet import devices
 
 router = APIRouter()
 
@@ -21,15 +23,15 @@ Page = Annotated[int, Query(ge=1, le=10**6)]
 
 
 @router.get("/")
-def worklist_page(visitor: Browsing, wanted: Annotated[Listing, Query()]) -> Response:
-    store, sites = visitor.store, visitor.user.sites
+def worklist_page(caller: PageCaller, wanted: Annotated[Listing, Query()]) -> Response:
+    store, sites = caller.store, caller.user.sites
     if wanted.code:  # whoever has a code wants that case, whatever else is chosen
         wanted = Listing(code=wanted.code, after=wanted.after)
-    elif not visitor.request.query_params.get("state"):
+    elif not caller.request.query_params.get("state"):
         wanted = wanted.model_copy(update={"state": "open"})
-    found = visitor.list_cases(wanted, wanted.limit + 1, wanted.after)
-    return visitor.page(
-        "worklist.html",
+    found = caller.list_cases(wanted, wanted.limit + 1, wanted.after)
+    return caller.page(
+        "overviews/worklist.html",
         cases=found[: wanted.limit],
         has_more=len(found) > wanted.limit,
         wanted=wanted,
@@ -41,10 +43,10 @@ def worklist_page(visitor: Browsing, wanted: Annotated[Listing, Query()]) -> Res
 
 
 @router.get("/fleet")
-def fleet_page(visitor: Browsing, page: Page = 1) -> Response:
-    fleet = devices.fleet(visitor.store, visitor.user.sites)
-    return visitor.page(
-        "fleet.html",
+def fleet_page(caller: PageCaller, page: Page = 1) -> Response:
+    fleet = devices.fleet(caller.store, caller.user.sites)
+    return caller.page(
+        "overviews/fleet.html",
         devices=fleet[(page - 1) * ROWS : page * ROWS],
         counts=Counter(device.condition for device in fleet),
         page=page,
@@ -54,18 +56,18 @@ def fleet_page(visitor: Browsing, page: Page = 1) -> Response:
 
 @router.get("/programme")
 def programme_page(
-    visitor: Browsing, site: Line = "", weeks: Weeks = 12, page: Page = 1
+    caller: PageCaller, site: Line = "", weeks: Weeks = 12, page: Page = 1
 ) -> Response:
-    store = visitor.store
-    sites = devices.site_names(visitor.store, visitor.user.sites)
+    store = caller.store
+    sites = devices.site_names(caller.store, caller.user.sites)
     found = programme.programme(
-        store, frozenset({site} & {*sites}) if site else visitor.user.sites, weeks
+        store, frozenset({site} & {*sites}) if site else caller.user.sites, weeks
     )
     quiet = {name: _quiet_weeks(tallies) for name, tallies in found.by_site.items()}
     order = sorted(quiet, key=lambda name: -quiet[name])
     weekly = [Tally.total(week) for week in zip(*found.by_site.values(), strict=True)]
-    return visitor.page(
-        "programme.html",
+    return caller.page(
+        "overviews/programme.html",
         mondays=found.mondays,
         weekly=weekly,
         total=Tally.total(weekly),
@@ -84,8 +86,8 @@ def programme_page(
 
 
 @router.get("/events")
-def events(visitor: Browsing, about: Literal["cases", "fleet"] = "cases") -> Response:
-    request, user = visitor.request, visitor.user
+def events(caller: PageCaller, about: Literal["cases", "fleet"] = "cases") -> Response:
+    request, user = caller.request, caller.user
     changes = context_of(request).live.stream(
         about, user.sites, lambda: session_user(request) == user
     )

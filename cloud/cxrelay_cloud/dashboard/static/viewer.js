@@ -2,22 +2,22 @@
 
 import { isTyping } from "./keys.js";
 
-const glass = document.getElementById("glass");
+const viewport = document.getElementById("viewport");
 const form = document.querySelector(".controls");
 const { zoom, heat, level, width } = form.elements;
 let zoomed = 1;
 
 function show() {
-  const film = glass.querySelector("img");
-  if (film?.naturalHeight) glass.style.setProperty("--aspect", film.naturalWidth / film.naturalHeight);
+  const film = viewport.querySelector("img");
+  if (film?.naturalHeight) viewport.style.setProperty("--aspect", film.naturalWidth / film.naturalHeight);
   // About the middle of what is in view.
   const growth = zoom.valueAsNumber / zoomed;
-  const left = (glass.scrollLeft + glass.clientWidth / 2) * growth - glass.clientWidth / 2;
-  const top = (glass.scrollTop + glass.clientHeight / 2) * growth - glass.clientHeight / 2;
+  const left = (viewport.scrollLeft + viewport.clientWidth / 2) * growth - viewport.clientWidth / 2;
+  const top = (viewport.scrollTop + viewport.clientHeight / 2) * growth - viewport.clientHeight / 2;
   zoomed = zoom.valueAsNumber;
-  glass.style.setProperty("--zoom", zoomed);
-  glass.style.setProperty("--heat", heat.value);
-  glass.scrollTo(left, top);
+  viewport.style.setProperty("--zoom", zoomed);
+  viewport.style.setProperty("--heat", heat.value);
+  viewport.scrollTo(left, top);
   for (const channel of document.querySelectorAll("#window [type=linear]")) {
     channel.setAttribute("slope", 1 / width.value);
     channel.setAttribute("intercept", 0.5 - level.value / width.value);
@@ -31,10 +31,10 @@ function zoomBy(factor) {
 
 form.addEventListener("input", show);
 form.addEventListener("reset", () => setTimeout(show));
-glass.addEventListener("load", show, { capture: true });
-glass.addEventListener("dblclick", () => zoomBy(zoomed > 1 ? 0 : 2.5));
-glass.addEventListener("pointermove", (event) => {
-  if (event.buttons && event.pointerType === "mouse") glass.scrollBy(-event.movementX, -event.movementY);
+viewport.addEventListener("load", show, { capture: true });
+viewport.addEventListener("dblclick", () => zoomBy(zoomed > 1 ? 0 : 2.5));
+viewport.addEventListener("pointermove", (event) => {
+  if (event.buttons && event.pointerType === "mouse") viewport.scrollBy(-event.movementX, -event.movementY);
 });
 document.addEventListener("keydown", (event) => {
   if (isTyping(event)) return;

@@ -1,4 +1,4 @@
-"""SQLite or PostgreSQL behind one pair of transactions, and the errors that mean "wait"."""
+"""The SQL database, SQLite or PostgreSQL: connections, transactions, tables and migrations."""
 
 import os
 import sqlite3
@@ -23,7 +23,7 @@ FILE = "cloud.db"
 BUSY_S = 30  # how long a writer waits for SQLite's one lock
 MIGRATION_LOCK = 0x637872  # any number, the same for every service
 # libpq's own would wait for hours on a server that has vanished.
-IMPATIENCE = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "20000"}
+TIMEOUTS = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "20000"}
 NOT_PERMITTED = "42501"  # PostgreSQL's insufficient_privilege
 OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError)
 
@@ -68,7 +68,7 @@ class Database:
             migrate(db, "head")
 
     def forget_deleted(self) -> None:
-        """SQLite's log holds old pages. PostgreSQL's are left to its vacuum."""
+        """Clears deleted rows out of SQLite's write-ahead log. PostgreSQL's vacuum does its own."""
         if self.is_sqlite:
             with self._engine.connect() as db:
                 db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -112,7 +112,7 @@ def postgres_url(text: str) -> sa.URL:
             "`database` is a URL such as postgresql://USER:PASSWORD@HOST/NAME. "
             "Leave it out for SQLite in the `state` folder."
         )
-    options = dict(IMPATIENCE)
+    options = dict(TIMEOUTS)
     host = str(url.query.get("host") or url.host or os.environ.get("PGHOST", "/"))
     is_remote = host not in LOOPBACK_HOSTS and not host.startswith("/")
     if is_remote and "sslmode" not in url.query and "PGSSLMODE" not in os.environ:
@@ -125,7 +125,7 @@ def migrate(db: sa.Connection, revision: str) -> None:
     if db.dialect.name == "postgresql":
         db.execute(sa.select(sa.func.pg_advisory_xact_lock(MIGRATION_LOCK)))
     config = alembic.config.Config(attributes={"connection": db})
-    config.set_main_option("script_location", "cxrelay_cloud.store:migrations")
+    config.set_main_option("script_location", "cxrelay_cloud.store.database:migrations")
     try:
         alembic.command.upgrade(config, revision)
     except alembic.util.CommandError as error:
@@ -139,12 +139,12 @@ def revision_of(db: sa.Connection) -> str | None:
 
 
 def insert_new(db: sa.Connection, table: sa.Table) -> sa.Insert:
-    """An insert that passes over the rows that are there."""
+    """An insert that skips the rows that already exist."""
     return _insert(db, table).on_conflict_do_nothing()
 
 
 def upsert(db: sa.Connection, table: sa.Table, changes: Mapping[str, Any]) -> sa.Insert:
-    """An insert that makes these changes to the rows that are there."""
+    """An insert that makes these changes to the rows that already exist."""
     return _insert(db, table).on_conflict_do_update(index_elements=table.primary_key, set_=changes)
 
 

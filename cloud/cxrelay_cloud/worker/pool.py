@@ -1,4 +1,4 @@
-"""`cxrelay worker`: a process a core, each with its own place in the shared subscription."""
+"""`cxrelay worker`: a pool of one process for each core, all in one shared subscription."""
 
 import logging
 import multiprocessing
@@ -20,44 +20,44 @@ from cxrelay.settings.schema import Settings
 from cxrelay_cloud.store import bundles, open_store
 from cxrelay_cloud.worker import metrics
 from cxrelay_cloud.worker.loop import open_worker
-from cxrelay_cloud.worker.models import publish_own
+from cxrelay_cloud.worker.models import publish_at_start
 
 log = logging.getLogger(__name__)
 
 USUAL_METRICS_PORT = 9464
 
 
-def run_crew(settings: Settings) -> None:
+def run_pool(settings: Settings) -> None:
     tls_context(settings.broker)  # a fault in the settings is said once, and not by each
-    with open_store(settings, patiently=True) as store:
-        publish_own(store, settings)
+    with open_store(settings, wait=True) as store:
+        publish_at_start(store, settings)
         log.info("Storing cases in %s.", store.database)
         log.info("Serving %s.", ", ".join(bundles.served(store).general.values()))
     # Only now, or a health check would hang for as long as the store is away.
     with listen("metrics", settings.metrics, USUAL_METRICS_PORT) as listener:
         # No thread or connection is open here, so forking is safe, and shares the libraries.
         fork = multiprocessing.get_context("fork")
-        crew = [
+        pool = [
             fork.Process(target=_work, args=(settings, listener, os.getpid()))
             for _ in range(settings.processes or os.process_cpu_count() or 1)
         ]
-        for member in crew:
-            member.start()
+        for process in pool:
+            process.start()
         try:
             server = WebServer(metrics.endpoints(), listener)
-            log.info("%d processes work. Health: %shealthz", len(crew), server.url)
-            was_told = run_services(partial(_until_one_ends, crew), server.run)
+            log.info("%d processes work. Health: %shealthz", len(pool), server.url)
+            was_told = run_services(partial(_until_one_ends, pool), server.run)
         finally:
-            for member in crew:
-                member.terminate()
-            for member in crew:
-                member.join()
-    if not was_told and any(member.exitcode for member in crew):
+            for process in pool:
+                process.terminate()
+            for process in pool:
+                process.join()
+    if not was_told and any(process.exitcode for process in pool):
         raise CxrelayError("A worker's process failed, so the rest have stopped. Start it again.")
 
 
-def _until_one_ends(crew: Sequence[BaseProcess], stop: Event) -> None:
-    ends = [member.sentinel for member in crew]
+def _until_one_ends(pool: Sequence[BaseProcess], stop: Event) -> None:
+    ends = [process.sentinel for process in pool]
     while not stop.is_set() and not multiprocessing.connection.wait(ends, POLL_S):
         pass
 
@@ -67,7 +67,7 @@ def _work(settings: Settings, listener: socket.socket, parent: int) -> None:
     die_with(parent)
     stop = Event()
     with (
-        open_store(settings, patiently=True) as store,
+        open_store(settings, wait=True) as store,
         open_worker(settings.broker, store) as worker,
     ):
         # Ctrl-C and systemd signal every process, and then the parent does: each means "finish".

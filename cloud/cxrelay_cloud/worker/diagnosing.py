@@ -1,4 +1,4 @@
-"""A batch of features to their replies. Whatever a reply says is stored before it is made."""
+"""Diagnosing a batch of cases. Each result is stored before its reply is made."""
 
 from collections.abc import Mapping
 
@@ -7,18 +7,19 @@ from cxrelay.model.diagnosis import Diagnosis
 from cxrelay.protocol.messages import Features, Reply
 from cxrelay.protocol.topics import Identity, Kind
 from cxrelay.result import Result, Review
-from cxrelay_cloud.store import Store, cases, held
+from cxrelay_cloud.store import Store, cases
 from cxrelay_cloud.store.cases import Case, NewCase, State
+from cxrelay_cloud.store.fleet import held
 from cxrelay_cloud.worker.models import Models
 
 ERASED = "This case was erased from the cloud."
 
 
 def answer(
-    store: Store, models: Models, studies: Mapping[Identity, Features]
+    store: Store, models: Models, batch: Mapping[Identity, Features]
 ) -> dict[Identity, Reply]:
-    """A study that two workers raced for may get no reply. Its repeat gets the stored one."""
-    known = cases.find(store, list(studies))
+    """If two workers race for a case, the loser sends no reply. A repeat gets the stored one."""
+    known = cases.find(store, list(batch))
     stored = {
         each.case.identity: each.diagnosis for each in cases.details(store, [*known.values()])
     }
@@ -26,7 +27,7 @@ def answer(
     new: list[NewCase] = []
     changed: dict[Case, Diagnosis] = {}
 
-    for identity, features in studies.items():
+    for identity, features in batch.items():
         case, earlier = known.get(identity), stored.get(identity)
         if case and (case.state is State.ERASED or not earlier):
             replies[identity] = refusal(identity.key, Kind.FEATURES, ERASED)

@@ -11,9 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.bundles import Served
 from cxrelay_cloud.store.cases import Case, Rank, State
-from cxrelay_cloud.store.schema import cases
+from cxrelay_cloud.store.database.schema import cases
+from cxrelay_cloud.store.database.text import Line
 from cxrelay_cloud.store.sites import Sites, within
-from cxrelay_cloud.store.text import Line
 
 REVIEW, NONE = "@review", "@none"  # in place of a finding
 MOST_COUNTED = 200  # so that a page costs the same however long the queue is

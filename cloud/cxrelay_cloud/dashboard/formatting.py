@@ -1,4 +1,4 @@
-"""Numbers and times, as the pages word them."""
+"""Template filters that format numbers and times."""
 
 from datetime import UTC, datetime
 

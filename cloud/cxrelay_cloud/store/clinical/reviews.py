@@ -10,14 +10,16 @@ from cxrelay.errors import CxrelayError, InvalidError
 from cxrelay.model.manifest import Manifest
 from cxrelay.protocol.topics import Kind
 from cxrelay.result import Outcome, Verdict, verdict_headline
-from cxrelay_cloud.store import Store, events, held, notices
+from cxrelay_cloud.store import Store, audit
+from cxrelay_cloud.store.audit import Action
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.bundles import findings, manifests
 from cxrelay_cloud.store.cases import Case, Details, Rank, State
+from cxrelay_cloud.store.clinical import notices
 from cxrelay_cloud.store.database import upsert
-from cxrelay_cloud.store.events import Action
-from cxrelay_cloud.store.schema import cases, labs, metadata
-from cxrelay_cloud.store.text import Line, Note
+from cxrelay_cloud.store.database.schema import cases, labs, metadata
+from cxrelay_cloud.store.database.text import Line, Note
+from cxrelay_cloud.store.fleet import held
 
 OTHER = "@other"  # in place of a label
 ERASED_ROW = {
@@ -106,7 +108,7 @@ def add_lab(store: Store, details: Details, by: str, change: LabResult) -> None:
     with store.writing() as db:
         _advance(db, case, {})
         db.execute(upsert(db, labs, row), row)
-        events.log(db, by, Action.ADDED_LAB, case, ". ".join(filter(None, (words, change.test))))
+        audit.log(db, by, Action.ADDED_LAB, case, ". ".join(filter(None, (words, change.test))))
 
 
 def ask_for_picture(store: Store, case: Case, by: str) -> None:
@@ -115,7 +117,7 @@ def ask_for_picture(store: Store, case: Case, by: str) -> None:
     with store.writing() as db:
         if db.execute(asking).rowcount:
             notices.post(db, case)
-            events.log(db, by, Action.ASKED, case)
+            audit.log(db, by, Action.ASKED, case)
 
 
 def erase(store: Store, case: Case, by: str) -> None:
@@ -128,7 +130,7 @@ def erase(store: Store, case: Case, by: str) -> None:
             elif "case_id" in table.c:
                 db.execute(table.delete().filter_by(case_id=case.id))
         held.release(db, [case.identity])
-        events.log(db, by, Action.ERASED, case)
+        audit.log(db, by, Action.ERASED, case)
         # Last, and inside: if they cannot be deleted, the case stays, to be erased again.
         store.blobs.delete(case_blob("pictures", *case.identity))
         store.blobs.delete(case_blob("features", *case.identity))
@@ -156,7 +158,7 @@ def _give(
     with store.writing() as db:
         _advance(db, case, values | {"verdict": verdict.model_dump_json()})
         notices.post(db, case)
-        events.log(db, verdict.by, action, case, f"{verdict.headline}\n{verdict.note}".strip())
+        audit.log(db, verdict.by, action, case, f"{verdict.headline}\n{verdict.note}".strip())
 
 
 def _require_revision(case: Case, change: Change) -> None:

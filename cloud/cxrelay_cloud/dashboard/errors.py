@@ -1,4 +1,4 @@
-"""What went wrong, as JSON for the API and as a page for people."""
+"""Error responses, as JSON for the API and as a page for people."""
 
 import logging
 from http import HTTPStatus
@@ -11,12 +11,12 @@ from starlette.exceptions import HTTPException
 
 from cxrelay.errors import InvalidError, StorageError
 from cxrelay_cloud.dashboard.context import redirect, render
-from cxrelay_cloud.store.reviews import ConflictError
+from cxrelay_cloud.store.clinical.reviews import ConflictError
 
 log = logging.getLogger(__name__)
 
 
-def explain_failures(app: FastAPI) -> None:
+def add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(HTTPException)
     def refused(request: Request, error: HTTPException) -> Response:
         if error.status_code == 401 and not _wants_json(request):

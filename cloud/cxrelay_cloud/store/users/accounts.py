@@ -13,10 +13,10 @@ import sqlalchemy as sa
 
 from cxrelay.errors import InvalidError
 from cxrelay.protocol.topics import check_name
-from cxrelay_cloud.store import Store, events
+from cxrelay_cloud.store import Store, audit
+from cxrelay_cloud.store.audit import Action
 from cxrelay_cloud.store.database import insert_new
-from cxrelay_cloud.store.events import Action
-from cxrelay_cloud.store.schema import tokens, users
+from cxrelay_cloud.store.database.schema import tokens, users
 from cxrelay_cloud.store.sites import Sites
 
 MAX_NAME = 100
@@ -126,7 +126,7 @@ def issue(store: Store, user: User, purpose: Purpose, name: str = "") -> str:
         if purpose is Purpose.API:
             _log(db, user.name, f"Made the API token {name}")
         elif purpose is Purpose.SESSION:
-            events.log(db, user.name, Action.LOGGED_IN)
+            audit.log(db, user.name, Action.LOGGED_IN)
     return token
 
 
@@ -138,7 +138,7 @@ def holder(store: Store, token: str, purpose: Purpose) -> User | None:
 
 
 def spend(store: Store, token: str, purpose: Purpose) -> User | None:
-    """Its holder, for only one of any who try at once."""
+    """Uses up a one-time token and gives its user. If several try at once, only one wins."""
     user = holder(store, token, purpose)
     with store.writing() as db:
         return (
@@ -183,4 +183,4 @@ def _in_words(role: Role, sites: Sites) -> str:
 
 
 def _log(db: sa.Connection, by: str, detail: str) -> None:
-    events.log(db, by, Action.CHANGED_ACCESS, detail=detail)
+    audit.log(db, by, Action.CHANGED_ACCESS, detail=detail)

@@ -1,4 +1,4 @@
-"""What devices have yet to hear. Each heartbeat starts the sending anew, so there is no timer."""
+"""Notices that devices have not confirmed. Each heartbeat resends them, so there is no timer."""
 
 import time
 from collections.abc import Sequence
@@ -10,11 +10,12 @@ from cxrelay.protocol.notices import Notice, Receipt
 from cxrelay.protocol.topics import Address
 from cxrelay.protocol.vocabulary import notice_for
 from cxrelay.result import Verdict
-from cxrelay_cloud.store import Store, devices, events
+from cxrelay_cloud.store import Store, audit
+from cxrelay_cloud.store.audit import Action
 from cxrelay_cloud.store.cases import Case
 from cxrelay_cloud.store.database import upsert
-from cxrelay_cloud.store.events import Action
-from cxrelay_cloud.store.schema import cases, notices
+from cxrelay_cloud.store.database.schema import cases, notices
+from cxrelay_cloud.store.fleet import devices
 
 WINDOW = 8  # unconfirmed on a slow link at once
 FAULT_WORDS = {
@@ -24,7 +25,7 @@ FAULT_WORDS = {
 
 
 def post(db: sa.Connection, case: Case) -> None:
-    """Within the transaction that changed the case, and holds its row."""
+    """Call it inside the transaction that changed the case, which has locked its row."""
     last = db.scalars(sa.select(cases.c.notice).filter_by(id=case.id)).one()
     # By the clock, so that numbers still rise after an older backup has been restored.
     number = max(last + 1, time.time_ns() // 10**6)
@@ -41,7 +42,7 @@ def pending(store: Store, case: Case) -> Notice | None:
 
 
 def to_send(store: Store, address: Address, *, anew: bool) -> list[Notice]:
-    """A window's worth after a heartbeat, and then one more for each receipt."""
+    """Up to `WINDOW` notices after a heartbeat (`anew`), and then one more for each receipt."""
     mine = notices.c.site == address.site, notices.c.device == address.device
     query = _pending().where(*mine).order_by(cases.c.notice)
     query = query.limit(WINDOW) if anew else query.where(~notices.c.is_sent).limit(1)
@@ -67,9 +68,9 @@ def confirm(store: Store, address: Address, receipt: Receipt) -> None:
             return
         case, device = Case.of(row), f"Device {address.device}"
         if case.verdict and receipt.fault != "unknown_case":
-            events.log(db, device, Action.RECEIVED, case)
+            audit.log(db, device, Action.RECEIVED, case)
         if receipt.fault:
-            events.log(db, device, Action.COULD_NOT, case, FAULT_WORDS[receipt.fault])
+            audit.log(db, device, Action.COULD_NOT, case, FAULT_WORDS[receipt.fault])
             db.execute(cases.update().filter_by(id=case.id), {"wants_picture": False})
 
 

@@ -1,4 +1,4 @@
-"""Users' text, as both databases can hold it."""
+"""Types for the text that users type, limited to what both databases can store."""
 
 import unicodedata
 from typing import Annotated

@@ -10,14 +10,14 @@ from urllib3.exceptions import HTTPError
 
 from cxrelay.errors import StorageError
 from cxrelay.settings.schema import S3Settings
-from cxrelay_cloud.store.blobs import AT_ONCE, Blobs
+from cxrelay_cloud.store.blobs import PARALLEL_CALLS, Blobs
 
 # Whoever calls tries again, and says meanwhile what is wrong.
-IMPATIENT = Config(
+TIMEOUTS = Config(
     connect_timeout=5,
     read_timeout=15,
     retries={"mode": "standard", "total_max_attempts": 2},
-    max_pool_connections=AT_ONCE,
+    max_pool_connections=PARALLEL_CALLS,
 )
 
 
@@ -27,7 +27,7 @@ class Bucket(Blobs):
         self._name = settings.bucket
         endpoint = str(settings.endpoint) if settings.endpoint else None
         with self._using():
-            self._s3 = boto3.Session().client("s3", endpoint_url=endpoint, config=IMPATIENT)
+            self._s3 = boto3.Session().client("s3", endpoint_url=endpoint, config=TIMEOUTS)
 
     def __str__(self) -> str:
         return f"The bucket {self._name}"

@@ -14,8 +14,10 @@ from cxrelay.protocol.notices import Receipt
 from cxrelay.protocol.status import News, Pong, Status
 from cxrelay.protocol.topics import Address, Identity, Kind
 from cxrelay.protocol.vocabulary import reply_for
-from cxrelay_cloud.store import Store, devices, held, notices, pictures
-from cxrelay_cloud.worker import metrics, studies
+from cxrelay_cloud.store import Store
+from cxrelay_cloud.store.clinical import notices, pictures
+from cxrelay_cloud.store.fleet import devices, held
+from cxrelay_cloud.worker import diagnosing, metrics
 from cxrelay_cloud.worker.models import Models
 
 log = logging.getLogger(__name__)
@@ -24,16 +26,16 @@ _STATUS: TypeAdapter[Status] = TypeAdapter(Status)
 ANSWERED = (Kind.FEATURES, Kind.PICTURE, Kind.SHARP)
 
 
-class Desk:
+class MessageHandler:
     def __init__(self, store: Store, publish: Callable[[str, bytes], None]) -> None:
         self._store = store
         self._publish = publish
         self._models = Models(store)
         self._revoked: set[Address] = set()
-        self._malformed: Counter[Address] = Counter()  # since the last look around
+        self._malformed: Counter[Address] = Counter()  # since the last refresh
 
-    def look_around(self) -> None:
-        """For what others have changed in the store."""
+    def refresh(self) -> None:
+        """Reads what other services have changed in the store."""
         self._store.check_blobs()
         self._models.refresh()
         self._revoked = devices.revoked(self._store)
@@ -41,16 +43,16 @@ class Desk:
             devices.count_malformed(self._store, self._malformed)
             self._malformed.clear()
 
-    def pass_held(self, most: int, take: Callable[[list[Message]], None]) -> bool:
-        """Whether any were waiting for a bundle or an upgrade that has now come."""
+    def retry_held(self, most: int, handle: Callable[[list[Message]], None]) -> bool:
+        """Handles the held cases whose bundle or upgrade has come. Gives whether there were any."""
         if not (waiting := held.readable(self._store, self._models.stems, most)):
             return False
         kept = [each for each in waiting if waiting[each]]
-        take([Message(each.address.topic(Kind.FEATURES), waiting[each]) for each in kept])
+        handle([Message(each.address.topic(Kind.FEATURES), waiting[each]) for each in kept])
         held.release_readable(self._store, waiting, self._models.stems)
         return True
 
-    def take(self, messages: Sequence[Message]) -> None:
+    def handle(self, messages: Sequence[Message]) -> None:
         batch: dict[Identity, Features] = {}
         for message in messages:
             try:
@@ -70,31 +72,33 @@ class Desk:
                     if identity not in batch or features.suspected_before:
                         batch[identity] = features
                 else:
-                    self._take_other(address, kind, message.payload)
+                    self._handle_other(address, kind, message.payload)
             except ValidationError:
                 self._note_malformed(address, f"The {kind} is not JSON of the documented form.")
             except RefusedError as error:
-                self._take_unread(address, kind, message.payload, error)
+                self._handle_unread(address, kind, message.payload, error)
         if batch:
             self._answer(batch)
 
     def _answer(self, batch: dict[Identity, Features]) -> None:
-        replies = studies.answer(self._store, self._models, batch)
+        replies = diagnosing.answer(self._store, self._models, batch)
         with self._store.reading() as db:
             reads = devices.vocabularies(db, {each.address for each in replies})
         for (address, _), reply in replies.items():
             self._reply(address, reply_for(reads[address], reply))
 
-    def _take_unread(self, address: Address, kind: Kind, payload: bytes, why: RefusedError) -> None:
+    def _handle_unread(
+        self, address: Address, kind: Kind, payload: bytes, why: RefusedError
+    ) -> None:
         if kind not in ANSWERED or not (case := named_case(payload)):
             self._note_malformed(address, str(why))
         elif isinstance(why, TooNewError):
             identity = Identity(address, case)
-            self._reply(address, studies.too_new(self._store, identity, kind, payload, str(why)))
+            self._reply(address, diagnosing.too_new(self._store, identity, kind, payload, str(why)))
         else:
-            self._reply(address, studies.refusal(case, kind, str(why)))
+            self._reply(address, diagnosing.refusal(case, kind, str(why)))
 
-    def _take_other(self, address: Address, kind: Kind, payload: bytes) -> None:
+    def _handle_other(self, address: Address, kind: Kind, payload: bytes) -> None:
         if kind is Kind.PING:
             stems = [stem.hex() for stem in self._models.stems]
             self._publish(

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.cases import Case
-from cxrelay_cloud.store.schema import cases, events
+from cxrelay_cloud.store.database.schema import cases, events
 from cxrelay_cloud.store.sites import Sites, within
 
 
@@ -38,7 +38,7 @@ def log(
 
 
 def history(store: Store, case: Case) -> list[sa.Row[Any]]:
-    """What was done to it, oldest first."""
+    """The changes made to a case, oldest first."""
     is_change = events.c.action.not_in([Action.VIEWED, Action.VIEWED_FILM])
     query = events.select().filter_by(case_id=case.id).where(is_change).order_by("id")
     with store.reading() as db:
@@ -53,7 +53,7 @@ def newest(
     actor: str | None,
     case_id: int | None,
 ) -> list[sa.Row[Any]]:
-    """Those that belong to no site are shown only to who may see every site."""
+    """Entries that belong to no site are shown only to users who may see every site."""
     tests = [within(sites, events.c.site)]
     if before is not None:
         tests.append(events.c.id < before)

@@ -1,4 +1,4 @@
-"""Studies that wait for their stem's bundle, or for an upgrade, and are diagnosed when it comes."""
+"""Held cases: they wait for their stem's bundle, or for an upgrade of the workers."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from cxrelay.protocol.messages import FORMAT, KNOWN_FLAGS, MAX_MESSAGE_BYTES, Fe
 from cxrelay.protocol.topics import Address, Identity
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.database import insert_new, upsert
-from cxrelay_cloud.store.schema import devices, held
+from cxrelay_cloud.store.database.schema import devices, held
 
 MOST_A_DEVICE = 2_000  # any more wait on the device alone, which keeps them all in any case
 # In place of the stem of a message that could not be read, with all that its reader knew.
@@ -21,7 +21,7 @@ def hold(store: Store, address: Address, features: Features) -> None:
 
 
 def hold_too_new(store: Store, identity: Identity, message: bytes) -> None:
-    """One that is over the limit is only counted. Its device sends it again."""
+    """A message over the size limit is only counted. Its device sends it again."""
     _hold(store, identity, TOO_NEW, message if len(message) <= MAX_MESSAGE_BYTES else b"")
 
 
@@ -53,7 +53,7 @@ def release(
 
 
 def release_readable(store: Store, identities: Iterable[Identity], stems: Iterable[bytes]) -> None:
-    """They have had their turn, unless their bundle turned out not to load."""
+    """Drops the held cases that were just retried, unless their bundle failed to load."""
     with store.writing() as db:
         release(db, identities, _is_readable(stems))
 

@@ -1,4 +1,4 @@
-"""A user who is logged in. Pages and the API reach cases only through here, within their sites."""
+"""The logged-in user. Pages and the API reach cases only through here, within their sites."""
 
 import time
 from collections.abc import Iterator
@@ -12,14 +12,16 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from cxrelay.protocol.status import News
 from cxrelay.protocol.topics import Kind
 from cxrelay_cloud.dashboard.context import context_of, render
-from cxrelay_cloud.store import Store, accounts, cases, events, notices, worklist
-from cxrelay_cloud.store.accounts import Purpose, Role, User
+from cxrelay_cloud.store import Store, audit, cases
+from cxrelay_cloud.store.audit import Action
 from cxrelay_cloud.store.cases import Case, Details
-from cxrelay_cloud.store.events import Action
-from cxrelay_cloud.store.worklist import Filter
+from cxrelay_cloud.store.clinical import notices, worklist
+from cxrelay_cloud.store.clinical.worklist import Filter
+from cxrelay_cloud.store.users import accounts
+from cxrelay_cloud.store.users.accounts import Purpose, Role, User
 
 MAX_ID = 2**63 - 1
-LOG_AGAIN_S = 300  # a live page looks again and again, which is one sight in the audit log
+LOG_AGAIN_S = 300  # a live page refreshes often, which counts as one access in the audit log
 MOST_REMEMBERED = 10_000
 
 Id = Annotated[int, Path(ge=0, le=MAX_ID)]
@@ -27,7 +29,7 @@ _BEARER = HTTPBearer(auto_error=False, description="A token from your account's 
 
 
 @dataclass(frozen=True)
-class Visitor:
+class Caller:
     request: Request
     user: User
 
@@ -45,12 +47,12 @@ class Visitor:
             )
 
     def list_cases(self, wanted: Filter, size: int, after: int | None) -> list[Case]:
-        self.log_sight(Action.LISTED, detail=str(wanted))
+        self.log_access(Action.LISTED, detail=str(wanted))
         return worklist.page(self.store, self.user.sites, wanted, size, after)
 
-    def look_at(self, case_id: int, action: Action = Action.VIEWED) -> Details:
+    def view_case(self, case_id: int, action: Action = Action.VIEWED) -> Details:
         details = self._details(case_id)
-        self.log_sight(action, details.case)
+        self.log_access(action, details.case)
         return details
 
     @contextmanager
@@ -65,16 +67,16 @@ class Visitor:
             link.publish(address.topic(Kind.NOTICE), notice.pack())
         link.publish(address.topic(Kind.NEWS), News(about="cases").pack())
 
-    def log_sight(self, action: Action, case: Case | None = None, detail: str = "") -> None:
+    def log_access(self, action: Action, case: Case | None = None, detail: str = "") -> None:
         logged_at = context_of(self.request).logged_at
         now = time.monotonic()
-        sight = self.user.id, action, case and case.id, detail
-        if action is Action.EXPORTED or now - logged_at.get(sight, -LOG_AGAIN_S) >= LOG_AGAIN_S:
+        access = self.user.id, action, case and case.id, detail
+        if action is Action.EXPORTED or now - logged_at.get(access, -LOG_AGAIN_S) >= LOG_AGAIN_S:
             with self.store.writing() as db:
-                events.log(db, self.user.name, action, case, detail)
+                audit.log(db, self.user.name, action, case, detail)
             if len(logged_at) > MOST_REMEMBERED:
                 logged_at.clear()
-            logged_at[sight] = now
+            logged_at[access] = now
 
     def _details(self, case_id: int) -> Details:
         case = worklist.get(self.store, self.user.sites, case_id)
@@ -89,15 +91,15 @@ def session_user(request: Request) -> User | None:
     return accounts.holder(context_of(request).store, token, Purpose.SESSION) if token else None
 
 
-def _by_session(request: Request) -> Visitor:
+def _by_session(request: Request) -> Caller:
     if user := session_user(request):
-        return Visitor(request, user)
+        return Caller(request, user)
     raise HTTPException(401, "Log in first.")
 
 
 def _by_token(
     request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
-) -> Visitor:
+) -> Caller:
     """A browser's session may read the API too. It may not write, as no form guards it there."""
     if bearer:
         user = accounts.holder(context_of(request).store, bearer.credentials, Purpose.API)
@@ -106,8 +108,8 @@ def _by_token(
     if not user:
         hint = "Send a token from your account's page, as `Authorization: Bearer TOKEN`."
         raise HTTPException(401, hint, {"WWW-Authenticate": "Bearer"})
-    return Visitor(request, user)
+    return Caller(request, user)
 
 
-Browsing = Annotated[Visitor, Depends(_by_session)]
-Calling = Annotated[Visitor, Depends(_by_token)]
+PageCaller = Annotated[Caller, Depends(_by_session)]
+ApiCaller = Annotated[Caller, Depends(_by_token)]

@@ -12,7 +12,7 @@ from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.cases import Case, State
 from cxrelay_cloud.store.database import upsert
-from cxrelay_cloud.store.schema import cases, pieces
+from cxrelay_cloud.store.database.schema import cases, pieces
 
 MAX_SIDE = 2048  # a few kilobytes of WebP can unpack to a gigabyte
 

@@ -8,9 +8,10 @@ from operator import attrgetter
 
 import sqlalchemy as sa
 
-from cxrelay_cloud.store import Store, devices
+from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.cases import Rank, State, week_of
-from cxrelay_cloud.store.schema import cases, labs
+from cxrelay_cloud.store.database.schema import cases, labs
+from cxrelay_cloud.store.fleet import devices
 from cxrelay_cloud.store.sites import Sites, within
 
 

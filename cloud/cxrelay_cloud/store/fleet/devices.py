@@ -14,8 +14,8 @@ from cxrelay.protocol.status import FIRST_VOCABULARY, Heartbeat, Status
 from cxrelay.protocol.topics import Address
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.database import upsert
-from cxrelay_cloud.store.held import is_too_new
-from cxrelay_cloud.store.schema import devices, held
+from cxrelay_cloud.store.database.schema import devices, held
+from cxrelay_cloud.store.fleet.held import is_too_new
 from cxrelay_cloud.store.sites import Sites, within
 
 SILENT_AFTER = timedelta(minutes=3)  # three heartbeats
@@ -40,13 +40,13 @@ class Device:
     last_contact: datetime | None
     last_study: datetime | None
     heartbeat: Heartbeat | None  # the last that it sent
-    held: int  # studies that wait for their bundle to be published
-    too_new: int  # studies that wait for the workers to be upgraded
+    held: int  # cases that wait for their bundle to be published
+    too_new: int  # cases that wait for the workers to be upgraded
     malformed: int
 
     @property
     def is_older(self) -> bool:
-        """Than the cloud, which has to reword some of what it says."""
+        """Whether it is older than the cloud, which then rewords some messages for it."""
         return self.heartbeat is not None and self.heartbeat.reads < vocabulary.latest()
 
 
@@ -84,7 +84,7 @@ def revoked(store: Store) -> set[Address]:
 
 
 def vocabularies(db: sa.Connection, addresses: Collection[Address]) -> dict[Address, int]:
-    """What each reads, by its last heartbeat."""
+    """The vocabulary that each device reads, by its last heartbeat."""
     names = devices.c["site", "device"]
     is_wanted = sa.tuple_(*names).in_([(each.site, each.device) for each in addresses])
     rows = db.execute(sa.select(*names, devices.c.heartbeat).where(is_wanted))
@@ -102,7 +102,7 @@ def site_names(store: Store, sites: Sites) -> list[str]:
 
 
 def fleet(store: Store, sites: Sites) -> list[Device]:
-    """Silent ones first, and among equals the longest without a study."""
+    """Silent ones first, and among equals the longest without a case."""
     names, now = held.c["site", "device"], datetime.now(UTC)
     counts = (sa.func.count().filter(which) for which in (~is_too_new(), is_too_new()))
     with store.reading() as db:

@@ -11,10 +11,10 @@ from argon2 import PasswordHasher
 from argon2.exceptions import VerificationError
 
 from cxrelay.errors import CxrelayError, InvalidError
-from cxrelay_cloud.store import Store, events
-from cxrelay_cloud.store.accounts import Purpose, User, login_of
-from cxrelay_cloud.store.events import Action
-from cxrelay_cloud.store.schema import failed_logins, tokens, users
+from cxrelay_cloud.store import Store, audit
+from cxrelay_cloud.store.audit import Action
+from cxrelay_cloud.store.database.schema import failed_logins, tokens, users
+from cxrelay_cloud.store.users.accounts import Purpose, User, login_of
 
 MIN_LENGTH = 10
 WINDOW = timedelta(minutes=10)
@@ -36,17 +36,17 @@ def hash_new(password: str) -> str:
 
 
 def set_hash(store: Store, user: User, password_hash: str) -> None:
-    """Whoever was logged in as this user no longer is."""
+    """This also ends the user's sessions."""
     with store.writing() as db:
         db.execute(users.update().filter_by(id=user.id), {"password_hash": password_hash})
         db.execute(
             tokens.delete().filter_by(user_id=user.id).where(tokens.c.purpose != Purpose.API)
         )
-        events.log(db, user.name, Action.CHANGED_ACCESS, detail="Set a password")
+        audit.log(db, user.name, Action.CHANGED_ACCESS, detail="Set a password")
 
 
 def check(store: Store, name: str, password: str, address: str) -> User | None:
-    """A name that nobody has takes as long, and is throttled alike."""
+    """An unknown name takes as long to check as a known one, and is throttled the same way."""
     # Hashed, as what is typed for a name is now and then a password.
     by_name, by_address = store.secret(f"name {login_of(name)}"), store.secret(f"from {address}")
     with _ONE_AT_A_TIME:
@@ -68,7 +68,7 @@ def check(store: Store, name: str, password: str, address: str) -> User | None:
                 failed_logins.insert(),
                 [{"subject": each, "at": now} for each in (by_name, by_address)],
             )
-            events.log(
+            audit.log(
                 db, row.name if row else "Someone", Action.FAILED_LOGIN, detail=f"From {address}"
             )
         return None

@@ -1,0 +1,1 @@
+"""What clinicians work with: the worklist, pictures, verdicts, notices and programme figures."""
