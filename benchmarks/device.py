@@ -15,8 +15,8 @@ from benchmarks.rig.slow_link import SlowLink
 from cxrelay.model.bundle import Bundle
 from cxrelay.runtime.allocator import return_freed_memory
 from cxrelay.settings.schema import BrokerSettings
+from cxrelay_edge.analysis.analyser import Analyser, Analysis
 from cxrelay_edge.analysis.encoder import open_encoder
-from cxrelay_edge.analysis.reader import Reader, Study
 from cxrelay_edge.capture.folder import Arrival
 
 LARGE_FILMS = 7
@@ -27,14 +27,14 @@ def seconds_a_large_film(contents: list[bytes]) -> float:
     times = []
     return_freed_memory()  # as `cxrelay edge` does
     with TemporaryDirectory() as home, open_encoder(Bundle(), "cpu") as encoder:
-        read = Reader(encoder, b"", Path(home))
+        analyse = Analyser(encoder, b"", Path(home))
         path = Path(home, "film")
         for content in contents:
             path.write_bytes(content)
             started = time.perf_counter()
-            _, study = read(Arrival(path, path.name, None, 0))
+            _, analysis = analyse(Arrival(path, path.name, None, 0))
             times.append(time.perf_counter() - started)
-            assert isinstance(study, Study)
+            assert isinstance(analysis, Analysis)
     return statistics.median(times)
 
 

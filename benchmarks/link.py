@@ -1,4 +1,4 @@
-"""Studies over 20 kbit/s with a 600 ms round trip: our features, beside sending the picture.
+"""Cases over 20 kbit/s with a 600 ms round trip: our features, beside sending the picture.
 
 The rival sends each film as a 224-pixel JPEG at quality 75, through the same client, broker and
 window. It is charged nothing for making the JPEG or for a model, and its answer is one byte.
@@ -20,7 +20,7 @@ from benchmarks.rig.servers import wait_for
 from benchmarks.rig.slow_link import BITS_A_SECOND, ROUND_TRIP_S, SlowLink
 from cxrelay.network.link import Link
 from cxrelay.settings.schema import BrokerSettings
-from cxrelay_edge.storage.outbox import Lane
+from cxrelay_edge.storage.message_queue import Lane
 from cxrelay_edge.uplink.sender import WINDOW
 
 RUNS = 3
@@ -35,7 +35,7 @@ def drain(link: SlowLink) -> None:
     link.is_slow = True
 
 
-def one_large_study(clinic: Clinic, link: SlowLink, number: int) -> float:
+def one_large_film(clinic: Clinic, link: SlowLink, number: int) -> float:
     content = large_dicom(number)
     drain(link)
     name = f"large-{number}"
@@ -49,7 +49,7 @@ def ours(broker_port: int, pictures: list[bytes]) -> dict[str, float]:
     link = SlowLink(broker_port)
     names = [str(number) for number in range(len(pictures))]
     with open_clinic(BrokerSettings(port=link.port)) as clinic:
-        single = statistics.median(one_large_study(clinic, link, run) for run in range(RUNS))
+        single = statistics.median(one_large_film(clinic, link, run) for run in range(RUNS))
         drain(link)
         link.cut()
         for name, content in zip(names, pictures, strict=True):
@@ -73,7 +73,7 @@ def rival(broker: BrokerSettings, pictures: list[bytes]) -> dict[str, float]:
     ):
 
         def answered_at(pictures: list[bytes]) -> float:
-            window = WINDOW[Lane.STUDY]
+            window = WINDOW[Lane.FEATURES]
             for picture in pictures[:window]:
                 device.publish("rival/picture", picture)
             for number in range(len(pictures)):

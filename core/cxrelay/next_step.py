@@ -15,10 +15,16 @@ URGENT_WORDS = "Refer to a clinician at once"
 def is_urgent(result: Result) -> bool:
     """Whether the patient cannot wait. Only a clinician's verdict can end that."""
     verdict = result.verdict
-    if verdict and verdict.outcome != "confirmed":
-        return verdict.label == PNEUMOTHORAX
-    return Review.URGENT in result.review_reasons
+    if verdict and PNEUMOTHORAX in verdict.findings:
+        return True
+    is_set_aside = verdict and verdict.outcome != "confirmed"
+    return Review.URGENT in result.review_reasons and not is_set_aside
 
 
 def next_step_words(result: Result) -> str:
-    return URGENT_WORDS if is_urgent(result) else WORDS[result.next_step]
+    words = WORDS[result.next_step]
+    if not is_urgent(result):
+        return words
+    if result.next_step is NextStep.SPUTUM_TEST:  # a clinician has found both
+        return f"{URGENT_WORDS}; {words.lower()}"
+    return URGENT_WORDS

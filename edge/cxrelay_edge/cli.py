@@ -63,13 +63,13 @@ def doctor(settings: Settings) -> None:
 @config_option
 def install(bundle: Path | None, rollback: bool, settings: Settings) -> None:
     """Check BUNDLE, a folder or `default`, and make it this device's, even while that runs."""
-    from cxrelay_edge.doctor import try_out
+    from cxrelay_edge.doctor import check_usable
 
     if bool(bundle) == rollback:
         raise click.UsageError("Give either a bundle's folder or --rollback.")
     if bundle:
         new = Bundle(bundle)
-        try_out(new, settings)
+        check_usable(new, settings)
         choice = installed.install(settings, new)
     else:
         choice = installed.roll_back(settings)

@@ -1,6 +1,6 @@
 """The edge daemon, put together.
 
-folder, DICOM port -> intake -> outbox -> courier -> link
+folder, DICOM port -> intake -> outbox -> sender -> link
                                    '-> result files, the clinic's page, the PACS
 """
 
@@ -24,23 +24,21 @@ from cxrelay.protocol.topics import Address, Kind
 from cxrelay.runtime.files import make_folder
 from cxrelay.runtime.services import Service
 from cxrelay.settings.schema import PageSettings, Settings
+from cxrelay_edge.analysis.analyser import Analyser
 from cxrelay_edge.analysis.encoder import open_encoder
-from cxrelay_edge.analysis.reader import Reader
 from cxrelay_edge.capture.folder import WatchedFolder
-from cxrelay_edge.capture.intake import Intake
 from cxrelay_edge.capture.receiver import Receiver
 from cxrelay_edge.capture.spool import Spool
 from cxrelay_edge.health import Health
+from cxrelay_edge.intake import Intake
 from cxrelay_edge.page.app import clinic_app
 from cxrelay_edge.page.password import behind_password
 from cxrelay_edge.results.files import ResultFiles
+from cxrelay_edge.retention import erase_expired
 from cxrelay_edge.storage.database import Database
 from cxrelay_edge.storage.outbox import Outbox
-from cxrelay_edge.storage.register import Register
-from cxrelay_edge.storage.retention import tidy
-from cxrelay_edge.uplink.heartbeat import Pulse
-from cxrelay_edge.uplink.notices import take_notice
-from cxrelay_edge.uplink.sender import Sender
+from cxrelay_edge.uplink.heartbeat import HeartbeatSender
+from cxrelay_edge.uplink.sender import Sender, exchange
 
 log = logging.getLogger(__name__)
 
@@ -75,40 +73,37 @@ def open_device(settings: Settings) -> Iterator[Device]:
             raise CxrelayError(f"Another cxrelay device is using {state}.") from None
         database = stack.enter_context(closing(Database(state)))
         outbox = Outbox(database, pictures=settings.pictures, reports=settings.pacs is not None)
-        register = Register(database)
         health = Health(state, settings.min_free_mb)
-        taken = outbox.taken_files(bundle.stem_id)
+        taken = outbox.files.signatures()
         folder = WatchedFolder(settings.watch, results=settings.results, state=state, taken=taken)
-        spool = Spool(state, database, taken)
-        # The ports first: images are safe in the spool while a backend is still starting.
+        spool = Spool(state, lambda: database.age, taken)
+        # The ports first: films are safe in the spool while a backend is still starting.
         dicom = stack.enter_context(Receiver(settings.dicom, spool, health).listening())
         listener = stack.enter_context(listen("page", settings.page, USUAL_PAGE_PORT))
 
         encoder = stack.enter_context(open_encoder(bundle, settings.backend, settings.serial_port))
         link = stack.enter_context(_link(settings, address, database.secret))
-        results = ResultFiles(settings.results, folder, outbox, health)
-        reader = Reader(encoder, outbox.secret, state)
-        intake = Intake(folder, spool, reader, outbox, results, health, on_study=link.inbox.wake)
-        spool.on_arrival = intake.news.set
-        app = clinic_app(address, register, outbox, health, link.ready.is_set)
+        results = ResultFiles(settings.results, folder, outbox.files, health)
+        analyser = Analyser(encoder, database.secret, state)
+        intake = Intake(folder, spool, analyser, outbox, results, health, on_case=link.inbox.wake)
+        spool.on_arrival = intake.wake_up.set
+        app = clinic_app(address, outbox, health, link.ready.is_set)
         page = WebServer(
             _guarded(app, settings.page), listener, settings.page.certificate, settings.page.key
         )
-        on_notice = partial(take_notice, database, pictures=settings.pictures)
+        sender = Sender(outbox, address, health, link.publish, intake.wake_up.set)
         steps: dict[str, Service] = {
             "intake": intake.step,
-            "sending": Sender(outbox, link, address, health, intake.news.set, on_notice).step,
-            "the heartbeat": Pulse(settings, bundle, outbox, register, health, link).step,
-            "tidying": partial(tidy, database, register, spool, settings.keep_days),
+            "sending": partial(exchange, sender, link),
+            "the heartbeat": HeartbeatSender(settings, bundle, outbox, health, link).step,
+            "retention": partial(erase_expired, database, spool, settings.keep_days),
         }
         if settings.pacs:
-            from cxrelay_edge.results.pacs import (
-                Reporter,  # highdicom is large, and most devices need none
-            )
+            from cxrelay_edge.results.pacs import Reporter  # most devices have no PACS
 
-            names = settings.dicom.ae_title, str(address), bundle.manifest.labels
-            steps["reporting"] = Reporter(settings.pacs, *names, register, health).step
-        services = (health.persistently(part, step) for part, step in steps.items())
+            names = settings.dicom.ae_title, str(address), bundle.manifest.screen_names
+            steps["reporting"] = Reporter(settings.pacs, *names, outbox.exams, health).step
+        services = (health.retrying(part, step) for part, step in steps.items())
         yield Device(outbox, (*services, page.run), page.url, dicom)
 
 

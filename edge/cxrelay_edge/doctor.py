@@ -153,7 +153,7 @@ class Doctor:
         now = datetime.now(UTC)
         if abs(self._offset) > MAX_DRIFT or now < EARLIEST:
             raise CxrelayError(
-                f"It says {now:%Y-%m-%d %H:%M} UTC, which is wrong. No study is lost by that, but "
+                f"It says {now:%Y-%m-%d %H:%M} UTC, which is wrong. No case is lost by that, but "
                 f"TLS may fail and the page shows wrong times. {SET_THE_CLOCK}"
             )
         checked = "as the cloud's does" if self._pong else "with no cloud to check it against"
@@ -181,8 +181,8 @@ class Doctor:
         return Bundle(self._settings.bundle)
 
 
-def try_out(bundle: Bundle, settings: Settings) -> None:
-    """Whether a device could start with it. The board is left to the device that is running."""
+def check_usable(bundle: Bundle, settings: Settings) -> None:
+    """Raises if a device could not start with the bundle. A running device keeps its board."""
     list(checked_files(bundle))
     with open_encoder(bundle, "cpu"):
         Diagnoser(bundle, offline=True), PictureMaker(bundle), bundle.codec

@@ -1,4 +1,4 @@
-"""What is wrong with the device just now. Its page and its heartbeat show it, and it carries on."""
+"""The device's present faults. It keeps running, and its page and its heartbeat show them."""
 
 import logging
 import shutil
@@ -49,8 +49,8 @@ class Health:
         self.report("the disk", None if room else fault)
         return room
 
-    def persistently(self, part: str, step: Callable[[Event], None]) -> Service:
-        """A service that repeats the step, and outlasts a full or failing disk, or board."""
+    def retrying(self, part: str, step: Callable[[Event], None]) -> Service:
+        """A service that repeats the step, and keeps trying if the disk or the board fails."""
 
         def service(stop: Event) -> None:
             while not stop.is_set():

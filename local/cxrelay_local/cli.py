@@ -37,7 +37,7 @@ def up(dicom_port: int | None, page_port: int | None, **options: Any) -> None:
     settings = _settings(dicom_port, page_port, options)
     with open_relay(settings) as relay:
         click.echo(f"Dashboard: {relay.url}")
-        click.echo(f"Log in, once, with: {relay.entry}")
+        click.echo(f"Log in, once, with: {relay.login_link}")
         click.echo(f"Clinic's page: {relay.device.page}")
         click.echo(f"DICOM: {relay.device.dicom}")
         click.echo(f"Broker: {relay.broker}")
@@ -61,7 +61,7 @@ def up(dicom_port: int | None, page_port: int | None, **options: Any) -> None:
 @click.option("--once", is_flag=True, help="Stop after the results, and serve no longer.")
 def demo(paths: tuple[Path, ...], once: bool, **options: Any) -> None:
     """Run `up` in a temporary folder, fed with the films in PATHS or with two samples."""
-    from cxrelay_local.demo import SAMPLE_NOTE, feed, print_results
+    from cxrelay_local.demo import SAMPLE_NOTE, print_results, submit
     from cxrelay_local.relay import open_relay
 
     films = _films_in(paths or (sample_film("RG1"), sample_film("RG3")))
@@ -72,10 +72,10 @@ def demo(paths: tuple[Path, ...], once: bool, **options: Any) -> None:
             options[name].mkdir(0o700)
         settings = _settings(0, 0, options)
         with open_relay(settings) as relay:
-            results = feed(films, settings)
+            results = submit(films, settings)
             click.echo(f"Diagnosing through {settings.backend} and the broker at {relay.broker}.")
 
-            def narrate(stop: Event) -> None:
+            def report(stop: Event) -> None:
                 device_log = logging.getLogger("cxrelay_edge.results.files")
                 device_log.setLevel(logging.WARNING)  # or each result would show twice
                 print_results(results, stop)
@@ -83,13 +83,13 @@ def demo(paths: tuple[Path, ...], once: bool, **options: Any) -> None:
                 if not paths:
                     click.echo(SAMPLE_NOTE)
                 click.echo(f"Dashboard: {relay.url}")
-                click.echo(f"Log in, once, with: {relay.entry}")
+                click.echo(f"Log in, once, with: {relay.login_link}")
                 click.echo(f"Clinic's page: {relay.device.page}")
                 if not once:
                     click.echo(f"Put more films in {settings.watch}. Ctrl-C stops and removes it.")
                     stop.wait()
 
-            run_services(narrate, *relay.services)
+            run_services(report, *relay.services)
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""Feeding films to a running relay, and printing what comes back."""
+"""Submits films to a running relay, and prints their results."""
 
 import shutil
 from pathlib import Path
@@ -15,13 +15,13 @@ from cxrelay_edge.results.files import result_path
 from cxrelay_local.diagnose import describe
 
 SAMPLE_NOTE = (
-    "The samples are real films from the pydicom-data package. RG1 is a chest with masses, which "
-    "are none of the model's four classes, so no label can be right: what matters is that it "
-    "reaches a clinician. RG3 is a leg, which the device refuses before anything is sent."
+    "The samples are real films from the pydicom-data package. RG1 is a chest with masses. The "
+    "model may not give them their right name: what matters is that the film reaches a "
+    "clinician. RG3 is a leg, which the device refuses before anything is sent."
 )
 
 
-def feed(films: list[Path], settings: Settings) -> dict[Path, Path]:
+def submit(films: list[Path], settings: Settings) -> dict[Path, Path]:
     """Copy the films into the watched folder. Gives where each one's result will be."""
     results = {}
     for number, film in enumerate(films, 1):

@@ -7,6 +7,7 @@ from cxrelay.errors import CxrelayError, RefusedError
 from cxrelay.imaging.reading import read_film
 from cxrelay.model.bundle import Bundle
 from cxrelay.model.diagnosis import Diagnoser
+from cxrelay.next_step import next_step_words
 from cxrelay.result import Result
 from cxrelay.runtime.parallel import in_parallel
 from cxrelay_edge.analysis.encoder import open_encoder
@@ -48,12 +49,26 @@ def diagnose_files(
 
 
 def describe(name: str, result: Result) -> str:
-    """A result for people: the headline, and under it the reason or the scores."""
-    detail = result.reason
-    if result.probabilities:
-        detail = ", ".join(f"{label} {share:.1%}" for label, share in result.probabilities.items())
-    if result.payload_bytes:
-        detail = f"{detail}; abnormality {result.abnormality:.1%}; {result.payload_bytes:,} bytes"
+    """A result for people: the headline, and under it the details."""
+    title = f"{name if name.isprintable() else ascii(name)}: {result.marked_headline}"
+    return "\n    ".join([title, *_details(result)])
+
+
+def _details(result: Result) -> Iterator[str]:
+    if result.probabilities and not result.findings:  # a research run, which decides nothing
+        yield _percentages(result.probabilities)
+        return
+    if result.reason:
+        yield result.reason
     if result.flagged and result.needs_review:
-        detail = f"{detail}\n    Needs review: {result.review_words}"
-    return f"{name if name.isprintable() else ascii(name)}: {result.marked_headline}\n    {detail}"
+        yield f"Needs review: {result.review_words}"
+    yield f"Next step: {next_step_words(result)}"
+    if result.findings:
+        # Only what is flagged: the score of a finding that is not named would read as a suspicion.
+        scores = {each: result.findings[each] for each in result.flagged}
+        scores["abnormality"] = result.abnormality or 0
+        yield f"{_percentages(scores)}; {result.payload_bytes:,} bytes"
+
+
+def _percentages(scores: dict[str, float]) -> str:
+    return ", ".join(f"{key} {score:.1%}" for key, score in scores.items())

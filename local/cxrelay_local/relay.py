@@ -23,7 +23,7 @@ OPERATOR = "operator"
 
 class Relay(NamedTuple):
     url: str
-    entry: str  # a link that logs in once
+    login_link: str  # it works once
     broker: str
     device: Device
     services: tuple[Service, ...]
@@ -44,13 +44,14 @@ def open_relay(settings: Settings) -> Iterator[Relay]:
         if bundles.served(store).general.get(bundle.stem_id) != bundle.id:
             publish(store, bundle)
         worker = stack.enter_context(open_worker(broker, store, shared=False))
-        dashboard = stack.enter_context(open_dashboard(settings, store, device.outbox.file_names))
+        file_names = device.outbox.files.names_of
+        dashboard = stack.enter_context(open_dashboard(settings, store, file_names))
         # What the device sent before the worker had subscribed would wait for its second try.
         if not worker.link.ready.wait(BROKER_PATIENCE_S):
             raise CxrelayError("The embedded broker did not start.")
         services = (worker.run, *device.services, *dashboard.services)
-        entry = f"{dashboard.url}enter/{_operators_token(store)}"
-        yield Relay(dashboard.url, entry, f"{broker.host}:{broker.port}", device, services)
+        login_link = f"{dashboard.url}enter/{_operators_token(store)}"
+        yield Relay(dashboard.url, login_link, f"{broker.host}:{broker.port}", device, services)
 
 
 def _operators_token(store: Store) -> str:

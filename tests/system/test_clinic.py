@@ -2,9 +2,13 @@
 
 import base64
 import json
+import re
 import signal
 import ssl
 import subprocess
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
@@ -14,8 +18,13 @@ import trustme
 from playwright.sync_api import expect
 
 from cxrelay.network.link import Link
+from cxrelay.protocol.notices import Notice
+from cxrelay.result import Verdict
 from cxrelay.settings.schema import BrokerSettings, Settings
 from cxrelay_cloud.store import open_store
+from cxrelay_edge.storage.database import Database
+from cxrelay_edge.storage.outbox import Outbox
+from tests.edge import cases
 from tests.films import another_chest, chest, dataset, dicom, saved
 from tests.processes import free_port, json_lines, listens, program, results_in, wait_for
 from tests.stores import everything, judge
@@ -190,6 +199,38 @@ def test_the_page_shows_todays_patients_with_no_link_and_then_the_final_result(
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     edge.kill()
     expect(page.get_by_role("alert")).to_contain_text("may be out of date")
+
+
+def test_the_page_gives_each_next_step_and_marks_an_urgent_case_until_it_is_overruled(
+    start_edge, page, tmp_path
+):
+    scores = {"Pass": cases.PASSES, "Unnamed": cases.ABNORMAL, "Sputum": cases.SPUTUM}
+    scores |= {"Collapsed": cases.URGENT, "Overruled": cases.URGENT}
+    words = {"headline": "Clinician overrules", "model_headline": "", "note": "", "by": "Reader"}
+    verdict = Verdict(
+        outcome="overruled", label="normal", findings=(), at=datetime.now(UTC), **words
+    )
+    (state := tmp_path / "cxrelay-state").mkdir()
+    with closing(Database(state)) as database:
+        outbox = Outbox(database)
+        for number, (name, each) in enumerate(scores.items()):
+            features = replace(cases.A, case=str(number) * 32)
+            cases.add(outbox, name, features, PatientName=f"{name}^Pat")
+            outbox.answer(features.case, cases.decided(features, each))
+        outbox.take_notice(Notice(case=features.case, number=1, verdict=verdict))
+
+    page.goto(start_edge().page)
+    for name, step in {
+        "Pass": "None, unless the patient has symptoms",
+        "Unnamed": "Refer to a clinician",
+        "Sputum": "Test sputum for tuberculosis",
+        "Collapsed": "Refer to a clinician at once",
+    }.items():
+        row = page.get_by_role("article").filter(has_text=f"{name}, Pat")
+        expect(row.get_by_text("Next step")).to_have_text(f"Next step: {step}")
+    expect(page.locator("article.urgent h2")).to_have_text("Urgent Collapsed, Pat")
+    assert not re.search("covid|pneumothorax|healthy", page.inner_text("body"), re.I)
+    page.screenshot(path=tmp_path / "page.png", full_page=True)
 
 
 def status_of(url, context=None, **headers):

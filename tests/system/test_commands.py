@@ -19,7 +19,9 @@ from benchmarks.rig.servers import is_alive
 from cxrelay.cli import SUBCOMMANDS
 from cxrelay.imaging.framing import crop
 from cxrelay.network.link import Link
+from cxrelay.next_step import next_step_words
 from cxrelay.protocol.messages import Features, PicturePiece
+from cxrelay.result import Result
 from cxrelay.settings.schema import BrokerSettings
 from tests.films import chest, dataset, dicom, saved
 from tests.processes import cxrelay, json_lines, program, results_in, wait_for
@@ -27,7 +29,7 @@ from tests.processes import cxrelay, json_lines, program, results_in, wait_for
 RESULT_KEYS = {
     *("file", "case", "status", "reason", "headline", "label", "probabilities", "abnormality"),
     *("flagged", "needs_review", "provisional", "payload_bytes", "features_sha256", "bundle"),
-    *("review_reasons", "previous_headline", "verdict"),
+    *("review_reasons", "previous_headline", "verdict", "findings", "next_step"),
 }
 
 
@@ -43,6 +45,7 @@ def test_the_demo_diagnoses_a_chest_refuses_a_leg_and_serves_until_stopped(start
     assert case["flagged"] or case["needs_review"]
     assert "through cosim" in demo.output
     assert "masses" in demo.output
+    assert f"Next step: {next_step_words(Result(**case))}\n" in demo.output
     for _ in range(20):  # as make, or an impatient user, sends it more than once
         demo.process.send_signal(stop)
     assert demo.process.wait(60) == 0
@@ -108,7 +111,8 @@ def test_no_identity_leaves_the_device_or_reaches_a_log(start, tmp_path):
     image.paste(255, mask=ink)
     names = dict.fromkeys(("PatientName", "PatientID", "AccessionNumber", "StudyID"), "PLANTED")
     uids = dict.fromkeys(("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"), "1.2.987654")
-    film, negative = (dataset(each, **names, **uids) for each in (np.array(image), ~chest()))
+    age = {"PatientAge": "007Y"}  # a child's picture is sent whatever the model makes of it
+    film, negative = (dataset(each, **names, **uids, **age) for each in (np.array(image), ~chest()))
     with Link(BrokerSettings(port=port), "listener", ["#"]) as link:
         wait_for(link.ready.is_set)
         (tmp_path / "cxrelay-inbox" / "PLANTED.dcm").write_bytes(dicom(film))
@@ -122,6 +126,7 @@ def test_no_identity_leaves_the_device_or_reaches_a_log(start, tmp_path):
                 piece = PicturePiece.unpack(message.payload)
                 pieces[piece.number] = piece
     wait_for(lambda: len(results_in(tmp_path)) == 2)
+    up.wait_for_output("Not assessed. Next step: Take or send the film again")
     state = tmp_path / "cxrelay-state"
     files = [*state.glob("cloud.db*"), *state.glob(".cloud-files/[fp]*/*/*")]
     stored = b"".join(bytes(path.relative_to(state)) + path.read_bytes() for path in files)

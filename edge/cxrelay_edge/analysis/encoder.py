@@ -19,12 +19,12 @@ from cxrelay_edge.analysis.backends import Stem, open_stem
 @dataclass(frozen=True)
 class Encoder:
     bundle: Bundle
-    gate: Model
-    finder: Model
+    view_check: Model
+    lung_finder: Model
     stem: Stem
 
     def frame(self, film: Film) -> Frame:
-        return admit(film, self.gate, self.finder, self.bundle.manifest.preprocessing)
+        return admit(film, self.view_check, self.lung_finder, self.bundle.manifest.preprocessing)
 
     def encode(self, film: Film, frame: Frame, secret: bytes = b"") -> Features:
         """Only a message that leaves this machine needs a secret in its case key."""
@@ -40,7 +40,7 @@ def open_encoder(bundle: Bundle, backend: str, serial_port: str | None = None) -
 
 
 def case_key(film: Film, secret: bytes) -> str:
-    """The same for a film sent twice, and no way to its patient without the device's secret."""
+    """A film that is sent twice gets the same key. Without the secret, it reveals no patient."""
     key = hmac.digest(secret, repr((film.patient_id, film.pixels.shape)).encode(), "sha256")
     # SHA-256 over a full-size film would take as long as all the networks together.
     return blake3(film.pixels.ravel().view("u1").data, key=key).hexdigest(16)

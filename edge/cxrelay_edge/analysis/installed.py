@@ -15,51 +15,51 @@ from cxrelay.runtime.files import is_folder, make_folder, write_durably
 from cxrelay.settings.schema import Settings
 
 FOLDER = ".bundles"  # hidden, so that a watched folder that holds the state folder skips it
-LOOK_S = 1.0
+CHECK_S = 1.0
 
 
-class Choice(BaseModel):
+class Installed(BaseModel):
     format: Literal[1] = 1
     current: str
     previous: str
 
 
 def with_installed_bundle(settings: Settings) -> Settings:
-    if _is_pinned(settings) or not (choice := _choice(settings)):
+    if _is_pinned(settings) or not (installed := _read_record(settings)):
         return settings
-    return settings.model_copy(update={"bundle": settings.state / FOLDER / choice.current})
+    return settings.model_copy(update={"bundle": settings.state / FOLDER / installed.current})
 
 
 def until_bundle_changes(settings: Settings, running: Path, stop: Event) -> None:
-    while not stop.wait(LOOK_S) and with_installed_bundle(settings).bundle == running:
+    while not stop.wait(CHECK_S) and with_installed_bundle(settings).bundle == running:
         pass
 
 
-def install(settings: Settings, bundle: Bundle) -> Choice:
+def install(settings: Settings, bundle: Bundle) -> Installed:
     with _lock(settings):
-        home, choice = settings.state / FOLDER, _choice(settings)
-        if not choice:  # an upgrade may change the shipped bundle, so keep this one of it
+        home, installed = settings.state / FOLDER, _read_record(settings)
+        if not installed:  # an upgrade may change the shipped bundle, so keep this one of it
             shipped = Bundle(DEFAULT_BUNDLE)
             copy_bundle(shipped, home / shipped.id)
-            choice = Choice(current=shipped.id, previous=shipped.id)
+            installed = Installed(current=shipped.id, previous=shipped.id)
         copy_bundle(bundle, home / bundle.id)
-        if bundle.id != choice.current:
-            choice = Choice(current=bundle.id, previous=choice.current)
-        _choose(settings, choice)
+        if bundle.id != installed.current:
+            installed = Installed(current=bundle.id, previous=installed.current)
+        _write_record(settings, installed)
         for folder in home.iterdir():
-            if is_folder(folder) and folder.name not in (choice.current, choice.previous):
+            if is_folder(folder) and folder.name not in (installed.current, installed.previous):
                 shutil.rmtree(folder)
-        return choice
+        return installed
 
 
-def roll_back(settings: Settings) -> Choice:
+def roll_back(settings: Settings) -> Installed:
     with _lock(settings):
-        if not (choice := _choice(settings)) or choice.previous == choice.current:
+        if not (installed := _read_record(settings)) or installed.previous == installed.current:
             raise CxrelayError(f"{settings.state} holds no earlier bundle to roll back to.")
-        list(checked_files(Bundle(settings.state / FOLDER / choice.previous)))
-        choice = Choice(current=choice.previous, previous=choice.current)
-        _choose(settings, choice)
-        return choice
+        list(checked_files(Bundle(settings.state / FOLDER / installed.previous)))
+        installed = Installed(current=installed.previous, previous=installed.current)
+        _write_record(settings, installed)
+        return installed
 
 
 def _is_pinned(settings: Settings) -> bool:
@@ -77,18 +77,18 @@ def _lock(settings: Settings) -> FileLock:
     return FileLock(settings.state / FOLDER / "lock")
 
 
-def _record(settings: Settings) -> Path:
+def _record_path(settings: Settings) -> Path:
     return settings.state / FOLDER / "installed.json"
 
 
-def _choose(settings: Settings, choice: Choice) -> None:
-    write_durably(_record(settings), choice.model_dump_json().encode())
+def _write_record(settings: Settings, installed: Installed) -> None:
+    write_durably(_record_path(settings), installed.model_dump_json().encode())
 
 
-def _choice(settings: Settings) -> Choice | None:
+def _read_record(settings: Settings) -> Installed | None:
     try:
-        return Choice.model_validate_json(_record(settings).read_bytes())
+        return Installed.model_validate_json(_record_path(settings).read_bytes())
     except FileNotFoundError, NotADirectoryError:
         return None
     except (OSError, ValidationError) as error:
-        raise CxrelayError(f"{_record(settings)} cannot be read: {error}") from error
+        raise CxrelayError(f"{_record_path(settings)} cannot be read: {error}") from error

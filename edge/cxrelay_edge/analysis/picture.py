@@ -1,4 +1,6 @@
-"""The picture that a clinician sees: the lung frame alone, with no metadata and no writing."""
+"""The picture that a clinician sees: the lung frame alone, with no metadata or burnt-in text."""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,26 +11,30 @@ from cxrelay.imaging.image_file import image_file
 from cxrelay.model.bundle import TEXT_FINDER, Bundle
 from cxrelay.protocol.messages import MAX_PIECES, PIECE_BYTES
 from cxrelay.runtime.litert import Model
-from cxrelay_edge.storage.outbox import Pictures
 
 MAX_BYTES, MAX_SHARP_BYTES = 12_000, MAX_PIECES * PIECE_BYTES
 SHARP_SIDE = 768
 CHEST_WALL = 0.1  # of the picture's side, kept around the lungs
-MIN_LETTERING = 0.5
+MIN_TEXT_PROBABILITY = 0.5
+
+
+class Pictures(NamedTuple):
+    small: bytes
+    sharp: bytes  # sent only if a clinician asks for it
 
 
 class PictureMaker:
     def __init__(self, bundle: Bundle) -> None:
         self._settings = bundle.manifest.preprocessing
-        self._finder = Model(bundle.read(TEXT_FINDER))
+        self._text_finder = Model(bundle.read(TEXT_FINDER))
 
     def __call__(self, frame: Frame) -> Pictures:
         """WebP images of exactly the frame, so that the heat map lies over them edge to edge."""
         small, sharp = (
-            self._shrunk(frame, side) for side in (self._finder.input_shape[0], SHARP_SIDE)
+            self._shrunk(frame, side) for side in (self._text_finder.input_shape[0], SHARP_SIDE)
         )
         hidden = Image.fromarray(
-            self._lettering(np.asarray(small)) | ~_chest(frame.lungs, small.size)
+            self._burnt_in_text(np.asarray(small)) | ~_chest(frame.lungs, small.size)
         )
         for image in (small, sharp):
             image.paste(0, mask=hidden.resize(image.size))
@@ -39,16 +45,16 @@ class PictureMaker:
         width, height = (max(1, round(side * shrink)) for side in frame.detail.size)
         return Image.fromarray(stretch(crop(frame.detail, WHOLE, (width, height)), self._settings))
 
-    def _lettering(self, pixels: NDArray[np.uint8]) -> NDArray[np.bool_]:
-        (height, width), side = pixels.shape, self._finder.input_shape[0]
+    def _burnt_in_text(self, pixels: NDArray[np.uint8]) -> NDArray[np.bool_]:
+        (height, width), side = pixels.shape, self._text_finder.input_shape[0]
         padded = np.pad(pixels, ((0, side - height), (0, side - width)), "edge")
-        probabilities = self._finder(padded / 255)[..., 0]
+        probabilities = self._text_finder(padded / 255)[..., 0]
         found = (
             crop(Image.fromarray(probabilities), WHOLE, (side, side))[:height, :width]
-            > MIN_LETTERING
+            > MIN_TEXT_PROBABILITY
         )
-        # Writing runs across, so reach further that way to close the gaps between letters.
-        return _grown(found, (side // 50, side // 128))
+        # Text runs across, so reach further that way to close the gaps between letters.
+        return _dilated(found, (side // 50, side // 128))
 
 
 def _chest(lungs: NDArray[np.float32], size: tuple[int, int]) -> NDArray[np.bool_]:
@@ -57,10 +63,10 @@ def _chest(lungs: NDArray[np.float32], size: tuple[int, int]) -> NDArray[np.bool
     # Mirrored and filled downwards and inwards, so a lung that the finder missed still shows.
     below = np.maximum.accumulate(lung | lung[:, ::-1], axis=0)
     from_left = np.maximum.accumulate(below, axis=1)
-    return _grown(from_left & from_left[:, ::-1], (round(CHEST_WALL * max(size)),) * 2)
+    return _dilated(from_left & from_left[:, ::-1], (round(CHEST_WALL * max(size)),) * 2)
 
 
-def _grown(mask: NDArray[np.bool_], reach: tuple[int, int]) -> NDArray[np.bool_]:
+def _dilated(mask: NDArray[np.bool_], reach: tuple[int, int]) -> NDArray[np.bool_]:
     return np.asarray(Image.fromarray(mask).convert("L").filter(ImageFilter.BoxBlur(reach))) > 0
 
 

@@ -11,7 +11,7 @@ from cxrelay.imaging.folders import walk_entries
 class Arrival(NamedTuple):
     path: Path
     name: str  # its result's path, less `.json`
-    signature: str | None  # None for an image that came by DICOM, which is whole and stays so
+    signature: str | None  # None for a film that came by DICOM, which is whole and stays so
     since: float  # when it last changed, on the monotonic clock
 
     @property

@@ -1,4 +1,4 @@
-"""Images that came by DICOM: safe on disk from the moment that their sender is told so."""
+"""The spool: films that came by DICOM. Each is on disk before its sender hears of success."""
 
 import hashlib
 import math
@@ -7,32 +7,32 @@ from collections import deque
 from collections.abc import Callable, Container
 from pathlib import Path
 
-from cxrelay.runtime.files import make_folder, write_durably
+from cxrelay.runtime.files import exists, make_folder, write_durably
 from cxrelay_edge.capture.folder import Arrival
-from cxrelay_edge.storage.database import Database
 
 FOLDER = "dicom"  # below the results
 
 
 class Spool:
-    def __init__(self, state: Path, database: Database, taken: Container[str]) -> None:
+    def __init__(self, state: Path, clock: Callable[[], float], taken: Container[str]) -> None:
+        """The clock puts films in order, so it must not go back, even over a restart."""
         self.on_arrival: Callable[[], None] = lambda: None
-        self._database = database
+        self._clock = clock
         # Hidden, so that a watched folder that holds the state folder does not take them too.
         self._new, self._taken = state / ".dicom-new", state / ".dicom-taken"
         for folder in (self._new, self._taken):
             make_folder(folder, private=True)
         for draft in self._new.glob(".*"):  # of a write that a kill cut short
             draft.unlink()
-        for path in self._taken.iterdir():
-            if f"{FOLDER}/{path.name}" not in taken:  # unanswered, and the bundle has changed
-                path.rename(self._new / f"0_{path.name}")
         self.waiting = deque(map(_arrival, sorted(self._new.iterdir())))  # the oldest first
+        for path in list(self._taken.iterdir()):
+            if (name := f"{FOLDER}/{path.name}") not in taken:  # the outbox has lost it
+                self.take_again(name)
 
     def add(self, uid: str, *content: bytes) -> None:
         """Named for its content too, as some machines reuse a UID."""
         name = f"{re.sub('[^0-9.]', '', uid).strip('.')[:64] or 0}-{_digest(content[-1])}"
-        path = self._new / f"{self._database.age:016.4f}_{name}"
+        path = self._new / f"{self._clock():016.4f}_{name}"
         write_durably(path, *content)
         self.waiting.append(_arrival(path))
         self.on_arrival()
@@ -40,6 +40,11 @@ class Spool:
     def mark_taken(self, arrival: Arrival) -> None:
         self.waiting.remove(arrival)
         arrival.path.replace(self._copy(arrival.name))
+
+    def take_again(self, name: str) -> None:
+        """Put a film back among those that wait, if the spool has a copy of that name."""
+        if name.startswith(f"{FOLDER}/") and exists(copy := self._copy(name)):
+            self.waiting.append(_arrival(copy.replace(self._new / f"0_{copy.name}")))
 
     def discard(self, name: str) -> None:
         if name.startswith(f"{FOLDER}/"):

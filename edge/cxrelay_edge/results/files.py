@@ -1,24 +1,25 @@
-"""Result files: one for each image, at the image's own path below the results folder."""
+"""Result files: one for each film, at the film's own path below the results folder."""
 
 import contextlib
 import logging
 from pathlib import Path
 
+from cxrelay.next_step import next_step_words
 from cxrelay.result import short_code
 from cxrelay.runtime.files import write_durably
 from cxrelay_edge.capture.folder import WatchedFolder
 from cxrelay_edge.health import Health
 from cxrelay_edge.storage.database import BATCH
-from cxrelay_edge.storage.outbox import Outbox, Unwritten
+from cxrelay_edge.storage.file_index import FileIndex, UnwrittenResult
 
 log = logging.getLogger(__name__)
 
 
 class ResultFiles:
-    def __init__(self, root: Path, folder: WatchedFolder, outbox: Outbox, health: Health) -> None:
+    def __init__(self, root: Path, folder: WatchedFolder, index: FileIndex, health: Health) -> None:
         self._root = root
         self._folder = folder
-        self._outbox = outbox
+        self._index = index
         self._health = health
         self._after = 0  # so that files which cannot be written do not hold up the rest
         self._fault: str | None = None
@@ -29,15 +30,15 @@ class ResultFiles:
 
     def write_some(self) -> bool:
         """Whether more are waiting."""
-        due = self._outbox.unwritten(self._after)
-        self._outbox.mark_written([file for file in due if self._write(file)])
+        due = self._index.unwritten(self._after)
+        self._index.mark_written([file for file in due if self._write(file)])
         self._after = due[-1].id if len(due) == BATCH else 0
         if not self._after:
             self._health.report("the results folder", self._fault)
             self._fault = None
         return bool(self._after)
 
-    def _write(self, file: Unwritten) -> bool:
+    def _write(self, file: UnwrittenResult) -> bool:
         _, name, signature, result, _ = file
         # A file that has been moved away still gets its result; one that was replaced does not.
         if signature and self._folder.signature(name) not in (signature, None):
@@ -49,7 +50,7 @@ class ResultFiles:
             return False
         # File names often hold a patient's, so the log gives none.
         subject = f"Case {short_code(result.case)}" if result.case else "A file"
-        log.info("%s: %s.", subject, result.marked_headline)
+        log.info("%s: %s. Next step: %s.", subject, result.marked_headline, next_step_words(result))
         return True
 
 

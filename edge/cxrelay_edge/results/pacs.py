@@ -14,12 +14,12 @@ from cxrelay.errors import CxrelayError
 from cxrelay.settings.schema import PacsSettings
 from cxrelay_edge.health import Health
 from cxrelay_edge.results.reports import dicom_objects
-from cxrelay_edge.storage.register import Register, Visit
+from cxrelay_edge.storage.exam_log import Exam, ExamLog
 
 VERIFICATION = uid.UID("1.2.840.10008.1.1")
 STORED_AS = (uid.ComprehensiveSRStorage, uid.SecondaryCaptureImageStorage)
 SYNTAXES = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
-LOOK_S, RETRY_S, TIMEOUT_S = 1, 5, 15
+CHECK_S, RETRY_S, TIMEOUT_S = 1, 5, 15
 
 
 @contextmanager
@@ -48,39 +48,39 @@ class Reporter:
     pacs: PacsSettings
     our_title: str
     device: str
-    label_names: dict[str, str]
-    register: Register
+    screen_names: dict[str, str]
+    exams: ExamLog
     health: Health
 
     def step(self, stop: Event) -> None:
         """One pass over what is due. A report that the PACS refuses does not hold up the rest."""
         fault, after = None, 0
         try:
-            while not stop.is_set() and (visits := self.register.unreported(after)):
+            while not stop.is_set() and (exams := self.exams.unreported(after)):
                 with associate(self.pacs, self.our_title) as association:
-                    for visit in visits:
-                        fault = self._report(visit, association) or fault
-                after = visits[-1].id
+                    for exam in exams:
+                        fault = self._report(exam, association) or fault
+                after = exams[-1].id
         except CxrelayError as error:
             fault = str(error)
         self.health.report("the PACS", fault and f"{fault} Reports wait, and are sent again.")
-        stop.wait(RETRY_S if fault else LOOK_S)
+        stop.wait(RETRY_S if fault else CHECK_S)
 
-    def _report(self, visit: Visit, association: Association) -> str | None:
+    def _report(self, exam: Exam, association: Association) -> str | None:
         """Gives what went wrong, if anything did."""
-        assert visit.result
-        assert visit.case
+        assert exam.result
+        assert exam.case
         refusals = []
-        if film := self.register.film(visit.case):  # none is kept of a study that the cloud refused
+        if picture := self.exams.picture(exam.case):  # none if the cloud refused the film
             try:
                 objects = dicom_objects(
-                    visit.identity, visit.result, film, self.label_names, self.device
+                    exam.identity, exam.result, picture, self.screen_names, self.device
                 )
             except ValueError, TypeError:
-                return "A report cannot be made from its image's header."
+                return "A report cannot be made from its film's header."
             refusals = [fault for each in objects if (fault := _store(each, association))]
         if not refusals:
-            self.register.mark_reported(visit)
+            self.exams.mark_reported(exam)
         return next(iter(refusals), None)
 
 

@@ -1,4 +1,4 @@
-"""A result as DICOM objects in its image's own study: a TID 1500 report, and the heat map."""
+"""A result as DICOM objects in its film's own study: a TID 1500 report, and the heat map."""
 
 import textwrap
 import time
@@ -10,18 +10,23 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 from pydicom import Dataset, FileMetaDataset, uid
 
+from cxrelay.findings import FINDINGS
 from cxrelay.imaging.dicom import STUDY_KEYWORDS
 from cxrelay.imaging.heat_map import heat_image
+from cxrelay.next_step import is_urgent, next_step_words
 from cxrelay.result import Result
-from cxrelay_edge.analysis.reader import MAKER
+from cxrelay_edge.analysis.analyser import MANUFACTURER
 from cxrelay_edge.results import structured_report as sr
 from cxrelay_edge.results.structured_report import Code, dataset_of
-from cxrelay_edge.storage.register import KeptFilm
+from cxrelay_edge.storage.exam_log import Picture
 
 SCHEME = "99CXRELAY"  # a private coding scheme
 ABNORMALITY = Code("abnormality", SCHEME, "Abnormality score")
 SUSPECTED = Code("suspected", SCHEME, "Suspected finding")
 CONCLUDED = Code("concluded", SCHEME, "Clinician's conclusion")
+NEXT_STEP = Code("next-step", SCHEME, "Next step")
+PRIORITY = Code("priority", SCHEME, "Priority")
+URGENT = Code("urgent", SCHEME, "Urgent")
 
 MEASUREMENT_REPORT = Code("126000", "DCM", "Imaging Measurement Report")
 LANGUAGE = Code("121049", "DCM", "Language of Content Item and Descendants")
@@ -44,18 +49,19 @@ NO_UNITS = Code("1", "UCUM", "no units")
 SOURCE = Code("121112", "DCM", "Source of Measurement")
 COMMENT = Code("121106", "DCM", "Comment")
 
-NOTICE = "Automatic triage for research use. Not a diagnosis."
+DISCLAIMER = "Automatic triage for research use. Not a diagnosis."
 WIDTH = 512
 
 
 def dicom_objects(
     identity: dict[str, str],
     result: Result,
-    film: KeptFilm,
-    label_names: dict[str, str],
+    picture: Picture,
+    screen_names: dict[str, str],
     device: str,
 ) -> list[Dataset]:
     """The same result always gets the same UIDs, so a PACS that is sent it twice keeps one."""
+    screen_names = FINDINGS | screen_names  # the cloud's bundle may know more than the device's
     verdict = result.verdict and result.verdict.model_dump_json()
     number = 1 if result.provisional else 3 if verdict else 2
 
@@ -64,8 +70,8 @@ def dicom_objects(
             entropy_srcs=[repr((identity.get("SOPInstanceUID"), result.case, of))]
         )
 
-    report = _report(identity, result, label_names, device, new_uid("group"))
-    capture = _capture(_captioned(film, result))
+    report = _report(identity, result, screen_names, device, new_uid("group"))
+    capture = _capture(_captioned(picture, result))
     for each, series, title in ((report, 9001, "report"), (capture, 9002, "heat map")):
         _add_header(each, identity)
         each.SeriesInstanceUID, each.SeriesNumber = new_uid(title), series
@@ -77,14 +83,14 @@ def dicom_objects(
 def _add_header(dataset: Dataset, identity: dict[str, str]) -> None:
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    dataset.SpecificCharacterSet, dataset.Manufacturer = "ISO_IR 192", MAKER
+    dataset.SpecificCharacterSet, dataset.Manufacturer = "ISO_IR 192", MANUFACTURER
     dataset.ContentDate, dataset.ContentTime = time.strftime("%Y%m%d %H%M%S").split()
     # Copied as they are, flaws and all, or the PACS would file them under another patient.
     dataset.update(dataset_of(**{key: identity.get(key) for key in STUDY_KEYWORDS}))
 
 
 def _report(
-    identity: dict[str, str], result: Result, label_names: dict[str, str], device: str, group: str
+    identity: dict[str, str], result: Result, screen_names: dict[str, str], device: str, group: str
 ) -> Dataset:
     study = identity["StudyInstanceUID"]
     image = dataset_of(
@@ -106,7 +112,7 @@ def _report(
         ReferencedPerformedProcedureStepSequence=[],
         PerformedProcedureCodeSequence=[],
     )
-    report.update(_measurements(image, result, label_names, device, group))
+    report.update(_measurements(image, result, screen_names, device, group))
     return report
 
 
@@ -124,29 +130,33 @@ def _capture(pixels: NDArray[np.uint8]) -> Dataset:
 
 
 def _measurements(
-    image: Dataset, result: Result, label_names: dict[str, str], device: str, group_uid: str
+    image: Dataset, result: Result, screen_names: dict[str, str], device: str, group_uid: str
 ) -> Dataset:
     assert result.case
     scores = [(ABNORMALITY, result.abnormality or 0)]
-    for label, chance in (result.probabilities or {}).items():
-        meaning = f"Probability of {label_names.get(label, label)}"
-        scores.append((Code(f"p-{label}", SCHEME, meaning), chance))
+    # Where a label and a finding share a key, the finding's probability is the one that decides.
+    for key, probability in ((result.probabilities or {}) | (result.findings or {})).items():
+        meaning = f"Probability of {screen_names.get(key, key)}"
+        scores.append((Code(f"p-{key}", SCHEME, meaning), probability))
     if verdict := result.verdict:  # or a reader of codes would take the model's word for the last
-        kind, findings = CONCLUDED, [verdict.label] if verdict.label else []
+        kind, findings = CONCLUDED, list(verdict.findings or filter(None, [verdict.label]))
         said = [verdict.headline, verdict.note, f"{verdict.by}, {verdict.at:%Y-%m-%d %H:%M %Z}"]
         said.append(f"The model had said: {verdict.model_headline}")
     else:
         kind, findings, said = SUSPECTED, list(result.flagged), [result.marked_headline]
-    comment = ". ".join([*(each.rstrip(".") for each in said if each), NOTICE])
+    said.append(_next_step_line(result))
+    comment = ". ".join([*(each.rstrip(".") for each in said if each), DISCLAIMER])
     group = sr.container(
         MEASUREMENT_GROUP,
         sr.text(TRACKING_ID, result.case, sr.CONTEXT),
         sr.uid(TRACKING_UID, group_uid, sr.CONTEXT),
-        sr.text(ALGORITHM_NAME, MAKER, sr.MODIFIER),
+        sr.text(ALGORITHM_NAME, MANUFACTURER, sr.MODIFIER),
         sr.text(ALGORITHM_VERSION, version("cxrelay"), sr.MODIFIER),
         sr.text(ALGORITHM_PARAMETERS, f"bundle {result.bundle}", sr.MODIFIER),
         *(sr.number(name, score, NO_UNITS) for name, score in scores),
-        *(sr.code(kind, Code(each, SCHEME, label_names.get(each, each))) for each in findings),
+        *(sr.code(kind, Code(each, SCHEME, screen_names.get(each, each))) for each in findings),
+        sr.code(NEXT_STEP, Code(result.next_step.value, SCHEME, next_step_words(result))),
+        *([sr.code(PRIORITY, URGENT)] if is_urgent(result) else []),
         sr.image(SOURCE, image),
         sr.text(COMMENT, comment),
         template="1501",
@@ -157,7 +167,7 @@ def _measurements(
         sr.code(OBSERVER_TYPE, DEVICE, sr.CONTEXT),
         sr.uid(OBSERVER_UID, uid.generate_uid(entropy_srcs=[device]), sr.CONTEXT),
         sr.text(OBSERVER_NAME, device, sr.CONTEXT),
-        sr.text(OBSERVER_MAKER, MAKER, sr.CONTEXT),
+        sr.text(OBSERVER_MAKER, MANUFACTURER, sr.CONTEXT),
         sr.code(PROCEDURE, CHEST_X_RAY, sr.MODIFIER),
         sr.container(MEASUREMENTS, group),
         template="1500",
@@ -165,13 +175,17 @@ def _measurements(
     )
 
 
-def _captioned(film: KeptFilm, result: Result) -> NDArray[np.uint8]:
-    picture = Image.open(BytesIO(film.picture)).convert("RGBA")
-    picture = picture.resize((WIDTH, round(WIDTH * picture.height / picture.width)))
-    picture.alpha_composite(heat_image(film.heat_map).resize(picture.size))
-    lines = [*textwrap.wrap(result.marked_headline, 58), NOTICE]
-    sheet = Image.new("RGB", (WIDTH, picture.height + 20 * len(lines) + 12))
-    sheet.paste(picture)
+def _next_step_line(result: Result) -> str:
+    return f"Next step: {next_step_words(result)}"
+
+
+def _captioned(picture: Picture, result: Result) -> NDArray[np.uint8]:
+    image = Image.open(BytesIO(picture.webp)).convert("RGBA")
+    image = image.resize((WIDTH, round(WIDTH * image.height / image.width)))
+    image.alpha_composite(heat_image(picture.heat_map).resize(image.size))
+    lines = [*textwrap.wrap(result.marked_headline, 58), _next_step_line(result), DISCLAIMER]
+    sheet = Image.new("RGB", (WIDTH, image.height + 20 * len(lines) + 12))
+    sheet.paste(image)
     font = ImageFont.load_default(16)
-    ImageDraw.Draw(sheet).multiline_text((8, picture.height + 6), "\n".join(lines), font=font)
+    ImageDraw.Draw(sheet).multiline_text((8, image.height + 6), "\n".join(lines), font=font)
     return np.asarray(sheet)

@@ -1,1 +1,1 @@
-"""What the device keeps on its disk, and for how long."""
+"""What the device keeps on its disk: the outbox, whose tables share one SQLite file."""

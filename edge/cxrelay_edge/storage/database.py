@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cxrelay.errors import CxrelayError
+from cxrelay_edge.storage.schema import MIGRATIONS
 
 FILE = "outbox.db"
 DAY_S = 86_400
@@ -19,75 +20,14 @@ BATCH = 32  # rows of a backlog that one call takes on
 # Fields of a row's `result`, for queries.
 STATUS = "json_extract(result, '$.status')"
 PROVISIONAL = "json_extract(result, '$.provisional')"
-REPORT_AGAIN = "reported = 0 * reported"  # of a visit; NULL stays NULL
-
-# The file's `user_version` counts the steps that it has had. A new format appends one.
-MIGRATIONS = (
-    """
-    CREATE TABLE device (secret BLOB NOT NULL, age REAL NOT NULL, date REAL NOT NULL);
-
-    -- What each name now holds, and what its result file should say.
-    CREATE TABLE files (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,
-        name BLOB NOT NULL UNIQUE,
-        signature TEXT,  -- NULL for an image that came by DICOM
-        key TEXT,
-        result TEXT,
-        written INTEGER NOT NULL DEFAULT 0
-    );
-    CREATE INDEX files_by_key ON files (key);
-    CREATE INDEX files_to_write ON files (id) WHERE result IS NOT NULL AND NOT written;
-
-    -- Who came, and when. A visit outlives its file's name, which the next film may reuse.
-    CREATE TABLE visits (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,
-        name BLOB NOT NULL,
-        identity TEXT NOT NULL,
-        age REAL NOT NULL,
-        date REAL NOT NULL,
-        key TEXT,
-        result TEXT,
-        reported INTEGER,  -- NULL where no report is wanted
-        judged REAL  -- when a clinician's verdict came
-    );
-    CREATE INDEX visits_by_key ON visits (key);
-    CREATE INDEX visits_by_name ON visits (name);
-    CREATE INDEX visits_by_age ON visits (age);
-    CREATE INDEX visits_to_report ON visits (id) WHERE result IS NOT NULL AND reported = 0;
-
-    CREATE TABLE studies (
-        key TEXT PRIMARY KEY,
-        stem BLOB NOT NULL,
-        age REAL NOT NULL,  -- when it arrived, and later when it was answered
-        provisional TEXT NOT NULL,
-        shown INTEGER NOT NULL DEFAULT 0,  -- whether the clinic was given the provisional result
-        result TEXT,
-        notice INTEGER NOT NULL DEFAULT 0,  -- the number of the cloud's last
-        heat_map TEXT,
-        picture BLOB,
-        sharp BLOB
-    );
-    CREATE INDEX studies_unshown ON studies (age) WHERE result IS NULL AND NOT shown;
-
-    CREATE TABLE messages (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,
-        key TEXT NOT NULL,
-        lane INTEGER NOT NULL,
-        urgency INTEGER NOT NULL DEFAULT 0,
-        piece INTEGER,
-        payload BLOB NOT NULL
-    );
-    CREATE INDEX messages_by_key ON messages (key);
-    CREATE INDEX messages_in_order ON messages (lane, urgency DESC, id);
-    """,
-)
 
 
 class Database:
     """A transaction is on disk once it ends, so a kill at any moment loses and doubles nothing."""
 
-    def __init__(self, state: Path) -> None:
-        path = state / FILE
+    def __init__(self, state: Path | None) -> None:
+        """With no state folder it is in memory, as for a simulated device."""
+        path = state / FILE if state else ":memory:"
         self._lock = threading.Lock()
         try:
             db = self._db = sqlite3.connect(path, check_same_thread=False)

@@ -1,1 +1,1 @@
-"""The device's side of MQTT: sending cases and heartbeats, and taking in notices."""
+"""The device's side of MQTT: sending cases and heartbeats, and receiving the cloud's answers."""

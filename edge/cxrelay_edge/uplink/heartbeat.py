@@ -15,44 +15,42 @@ from cxrelay.runtime.services import POLL_S
 from cxrelay.settings.schema import Settings
 from cxrelay_edge.health import Health
 from cxrelay_edge.storage.database import DAY_S
-from cxrelay_edge.storage.outbox import Lane, Outbox
-from cxrelay_edge.storage.register import Register
+from cxrelay_edge.storage.outbox import Outbox
 
 HEARTBEAT_S = 60
 
 
 @dataclass
-class Pulse:
+class HeartbeatSender:
     settings: Settings
     bundle: Bundle
     outbox: Outbox
-    register: Register
     health: Health
     link: Link
 
     def step(self, stop: Event) -> None:
         """One beat, and the wait for the next. A new connection or fault cuts that short."""
-        told, due = self._news(), time.monotonic() + HEARTBEAT_S
+        told, due = self._condition(), time.monotonic() + HEARTBEAT_S
         self.link.publish(
             Address(self.settings.site, self.settings.device).topic(Kind.STATUS),
             self._beat().pack(),
         )
-        while not stop.wait(POLL_S) and time.monotonic() < due and self._news() == told:
+        while not stop.wait(POLL_S) and time.monotonic() < due and self._condition() == told:
             pass
 
-    def _news(self) -> tuple[int, list[str]]:
+    def _condition(self) -> tuple[int, list[str]]:
         return self.link.connections, self.health.faults
 
     def _beat(self) -> Heartbeat:
-        backlog = self.outbox.backlog()
+        backlog = self.outbox.messages.backlog()
         return Heartbeat(
             time=datetime.now(UTC).replace(microsecond=0),
             version=version("cxrelay"),
             bundle=self.bundle.id,
             backend=self.settings.backend,
-            backlog=backlog[Lane.STUDY] + backlog[Lane.HELD],
-            pictures_waiting=backlog[Lane.PICTURE] + backlog[Lane.SHARP],
-            refused_in_24_h=self.register.refusals(DAY_S),
+            backlog=backlog.unanswered,
+            pictures_waiting=backlog.pictures,
+            refused_in_24_h=self.outbox.exams.refusals(DAY_S),
             free_mb=self.health.free_mb,
             faults=self.health.faults,
             reads=vocabulary.latest(),

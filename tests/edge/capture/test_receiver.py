@@ -20,7 +20,7 @@ FILM = dataset(chest())
 
 @pytest.fixture
 def spool(database, tmp_path):
-    return Spool(tmp_path, database, ())
+    return Spool(tmp_path, lambda: database.age, ())
 
 
 @pytest.fixture

@@ -7,11 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cxrelay.findings import FINDINGS
 from cxrelay.imaging.dicom import STUDY_KEYWORDS
+from cxrelay.next_step import next_step_words
 from cxrelay.result import Verdict
 from cxrelay_edge.results.reports import dicom_objects
-from cxrelay_edge.storage.register import KeptFilm
-from tests.edge.studies import A, told
+from cxrelay_edge.storage.exam_log import Picture
+from tests.edge.cases import ABNORMAL, FLAGGED, URGENT, A, decided, told
 from tests.films import chest, dicom, saved
 from tests.processes import program
 
@@ -20,7 +22,7 @@ RESULT = told(A, "tb", abnormality=0.75, probabilities={"tb": 0.625, "normal": 0
 
 
 def stored(identity=IDENTITY, result=RESULT):
-    film = KeptFilm(saved(chest(), "WEBP"), [[0, 1]])
+    film = Picture(saved(chest(), "WEBP"), [[0, 1]])
     objects = dicom_objects(identity, result, film, {"tb": "tuberculosis"}, "site/device")
     return [pydicom.dcmread(pydicom.filebase.DicomBytesIO(dicom(each))) for each in objects]
 
@@ -88,10 +90,49 @@ def test_a_flawed_header_is_copied_as_it_is(key, flawed):
 
 def test_a_verdict_is_a_further_report_whose_finding_is_the_clinicians(tmp_path):
     words = {"headline": "Overruled", "model_headline": "tb", "note": "Old scar", "by": "Reader"}
-    verdict = Verdict(outcome="overruled", label="normal", at=datetime.now(UTC), **words)
+    verdict = Verdict(
+        outcome="overruled", label="normal", findings=(), at=datetime.now(UTC), **words
+    )
     report, _ = stored(result=RESULT.with_verdict(verdict))
     amended, _ = stored(result=RESULT.with_verdict(verdict.model_copy(update={"note": "Or not"})))
     assert len({each.SOPInstanceUID for each in (report, amended, stored()[0])}) == 3
     read = as_dcmtk_reads(report, tmp_path)
-    assert re.findall(r"contains CODE:\((.*?),.*=\((.*?),", read) == [("concluded", "normal")]
+    assert re.findall(r"contains CODE:\((.*?),.*=\((.*?),", read)[0] == ("concluded", "normal")
+    assert "Suspected finding" not in read
     assert '"Comment")="Overruled. Old scar. Reader, ' in read
+    both = verdict.model_copy(update={"findings": ("effusion", "tb")})
+    read = as_dcmtk_reads(stored(result=RESULT.with_verdict(both))[0], tmp_path)
+    assert re.findall(r'\(concluded,.*"(.*)"', read) == ["pleural effusion", "tuberculosis"]
+
+
+@pytest.mark.parametrize(
+    ("scores", "codes"),
+    [
+        (ABNORMAL, [("next-step", "clinician", "Refer to a clinician")]),
+        (
+            FLAGGED | {"effusion": 0.6, "tuberculosis": 0.4, "covid": 0.99},
+            [
+                ("suspected", "pneumonia", "pneumonia"),
+                ("suspected", "effusion", "pleural effusion"),
+                ("next-step", "sputum_test", "Test sputum for tuberculosis"),
+            ],
+        ),
+        (
+            URGENT,
+            [
+                ("next-step", "clinician", "Refer to a clinician at once"),
+                ("priority", "urgent", "Urgent"),
+            ],
+        ),
+    ],
+)
+def test_every_finding_is_scored_by_name_and_only_flagged_ones_are_suspected(
+    tmp_path, scores, codes
+):
+    """The device's own bundle has none of these findings."""
+    result = decided(A, scores)
+    read = as_dcmtk_reads(stored(result=result)[0], tmp_path)
+    assert re.findall(r'contains CODE:\((.*?),.*=\((.*?),.*"(.*)"', read) == codes
+    numbers = dict(re.findall(r'contains NUM:.*"Probability of (.*?)"\)="(.*?)"', read))
+    assert {key: float(numbers[name]) for key, name in FINDINGS.items()} == result.findings
+    assert f"Next step: {next_step_words(result)}. " in read

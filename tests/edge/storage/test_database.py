@@ -1,11 +1,16 @@
+import shutil
 import sqlite3
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from cxrelay.errors import CxrelayError
-from cxrelay_edge.storage.database import DAY_S, FILE, MAX_PAUSE_S, Database
+from cxrelay_edge.storage.database import DAY_S, FILE, MAX_PAUSE_S, Database, put
+from cxrelay_edge.storage.message_queue import Lane
+from cxrelay_edge.storage.outbox import Outbox
+from cxrelay_edge.storage.states import State
 
 YEAR_S = 365 * DAY_S
 
@@ -28,3 +33,18 @@ def test_a_newer_outbox_is_left_alone(tmp_path):
         db.execute("PRAGMA user_version = 99")
     with pytest.raises(CxrelayError, match="newer cxrelay"):
         Database(tmp_path)
+
+
+def test_each_case_in_a_released_outbox_gets_its_state(tmp_path):
+    shutil.copytree(Path(__file__).parents[2] / "formats/released/device", tmp_path / "old")
+    with closing(sqlite3.connect(tmp_path / "old" / FILE)) as db, db:
+        for key, lane in (("new", Lane.FEATURES), ("new and held", Lane.HELD)):
+            put(db, "studies", key=key, stem=b"", age=0, provisional="{}")
+            put(db, "messages", key=key, lane=lane, payload=b"")
+    with closing(Database(tmp_path / "old")) as database:
+        state = Outbox(database).state
+        assert (state("new"), state("new and held")) == (State.WAITING, State.HELD)
+        assert [state(digit * 32) for digit in "12578"] == [
+            *(State.REVIEWED, State.REVIEWED, State.ANSWERED),
+            *(State.HELD_PROVISIONAL, State.PROVISIONAL),
+        ]

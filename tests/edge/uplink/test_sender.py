@@ -1,7 +1,8 @@
-"""The courier behind a real Mosquitto, with the test as a cloud of another age."""
+"""The sender behind a real Mosquitto, with the test as a cloud of another age."""
 
 import json
-from functools import partial
+import time
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
@@ -11,10 +12,10 @@ from cxrelay.network.link import Link
 from cxrelay.protocol.topics import Address, Kind
 from cxrelay.settings.schema import BrokerSettings
 from cxrelay_edge.health import Health
-from cxrelay_edge.storage.outbox import Lane, Outbox
-from cxrelay_edge.uplink.notices import take_notice
-from cxrelay_edge.uplink.sender import UPGRADE_CLOUD, UPGRADE_DEVICE, Sender
-from tests.edge.studies import A, B, add, payloads, told, write
+from cxrelay_edge.storage.message_queue import Lane
+from cxrelay_edge.storage.outbox import Outbox
+from cxrelay_edge.uplink.sender import UPGRADE_CLOUD, UPGRADE_DEVICE, Sender, exchange
+from tests.edge.cases import A, B, add, payloads, told, write
 from tests.processes import wait_for
 
 HERE = Address("North", "1")
@@ -23,14 +24,14 @@ VERDICT = json.loads((RELEASED / "notice").read_bytes())["verdict"]
 
 
 class Cloud:
-    def __init__(self, link, device_link, courier):
-        self.link, self._device_link, self._courier = link, device_link, courier
+    def __init__(self, link, device_link, sender):
+        self.link, self._device_link, self._sender = link, device_link, sender
 
     def say(self, kind, **fields):
         """And the device has taken it in."""
         self.link.publish(HERE.topic(kind), json.dumps({"case": A.case} | fields).encode())
         wait_for(lambda: self._device_link.inbox.size)
-        self._courier.step(Event())
+        exchange(self._sender, self._device_link, Event())
 
     def diagnose(self, **changes):
         result = told(A).model_dump(mode="json") | changes.pop("result", {})
@@ -49,24 +50,27 @@ def health(tmp_path):
 
 
 @pytest.fixture
-def cloud(mosquitto, database, outbox, health):
+def cloud(mosquitto, outbox, health):
     broker = BrokerSettings(port=mosquitto.port)
     with (
         Link(broker, "device", [HERE.topic(Kind.REPLY), HERE.topic(Kind.NOTICE)]) as own,
         Link(broker, "cloud", [HERE.topic(Kind.RECEIPT)]) as link,
     ):
         wait_for(lambda: own.ready.is_set() and link.ready.is_set())
-        on_notice = partial(take_notice, database, pictures=True)
-        yield Cloud(link, own, Sender(outbox, own, HERE, health, lambda: None, on_notice))
+        yield Cloud(link, own, Sender(outbox, HERE, health, own.publish, lambda: None))
 
 
 @pytest.mark.parametrize(
     "later", [{"format": 2}, {"status": "deferred"}, {"result": {"review_reasons": ["unheard_of"]}}]
 )
-def test_a_study_whose_reply_is_too_new_is_held_and_holds_up_no_other(cloud, outbox, health, later):
+def test_a_case_whose_reply_is_too_new_is_held_and_holds_up_no_other(cloud, outbox, health, later):
     add(outbox, "b.png", B)
     cloud.diagnose(**later)
-    assert (payloads(outbox), outbox.backlog()[Lane.HELD], write(outbox)) == ([B.pack()], 1, {})
+    assert (payloads(outbox), outbox.messages.cases_by_lane()[Lane.HELD], write(outbox)) == (
+        [B.pack()],
+        1,
+        {},
+    )
     assert health.faults == [UPGRADE_DEVICE]
     cloud.diagnose()
     assert (write(outbox), health.faults) == ({"a.png": told(A)}, [])
@@ -110,8 +114,26 @@ def test_what_a_released_worker_refuses_as_too_new_is_kept(cloud, outbox, health
     assert payloads(outbox) == pieces
 
 
-def test_any_other_refusal_ends_the_study(cloud, outbox):
+def test_any_other_refusal_ends_the_case(cloud, outbox):
     cloud.say(
         Kind.REPLY, **json.loads((RELEASED / "reply-refused").read_bytes()) | {"case": A.case}
     )
     assert (payloads(outbox), write(outbox)["a.png"].status) == ([], "refused")
+
+
+def test_a_window_of_cases_is_sent_and_repeated_ever_later_or_on_a_new_connection(
+    outbox, health, monkeypatch
+):
+    for number in range(20):
+        add(outbox, f"{number}.png", replace(A, case=f"{number:032}"))
+    sent = []
+    sender = Sender(outbox, HERE, health, lambda _, payload: sent.append(payload), lambda: None)
+
+    def sends_at(seconds, connection=1):
+        sent.clear()
+        monkeypatch.setattr(time, "monotonic", lambda: seconds)
+        sender.send_due(connection)
+        return len(sent)
+
+    assert [sends_at(seconds) for seconds in (0, 5.9, 9, 20.9, 27)] == [8, 0, 8, 0, 8]
+    assert sends_at(27, connection=2) == 8

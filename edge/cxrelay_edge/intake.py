@@ -1,6 +1,6 @@
-"""Takes each image that arrives into the outbox, and writes each result that there is.
+"""Intake: analyses each film that arrives, adds it to the outbox, and writes the result files.
 
-One thread does both, so a result can never be written for a file that was replaced meanwhile.
+One thread does all this, so a result can never be written for a file that was replaced meanwhile.
 """
 
 import time
@@ -11,12 +11,13 @@ from threading import Event
 from cxrelay.errors import RefusedError
 from cxrelay.result import Result
 from cxrelay.runtime.services import POLL_S
-from cxrelay_edge.analysis.reader import Reader
+from cxrelay_edge.analysis.analyser import Analyser
 from cxrelay_edge.capture.folder import Arrival, WatchedFolder
 from cxrelay_edge.capture.spool import Spool
 from cxrelay_edge.health import Health
 from cxrelay_edge.results.files import ResultFiles
-from cxrelay_edge.storage.outbox import Outbox, Taken
+from cxrelay_edge.storage.file_index import SourceFile
+from cxrelay_edge.storage.outbox import Outbox
 
 SETTLE_S = 0.5  # a file is read once it has not changed for this long
 PATIENCE_S = 3.0  # and refused only after this long, in case its copy has just stalled
@@ -28,28 +29,29 @@ PROVISIONAL_AFTER_S = 5.0
 class Intake:
     folder: WatchedFolder
     spool: Spool
-    read: Reader
+    analyse: Analyser
     outbox: Outbox
     results: ResultFiles
     health: Health
-    on_study: Callable[[], None]
-    news: Event = field(default_factory=Event)  # an answer has come, or an image by DICOM
-    _doubtful: set[Arrival] = field(default_factory=set)
+    on_case: Callable[[], None]
+    wake_up: Event = field(default_factory=Event)  # set when a result or a DICOM film comes
+    _maybe_incomplete: set[Arrival] = field(default_factory=set)
     _started: float = field(default_factory=time.monotonic)
 
     def step(self, stop: Event) -> None:
-        """Look for new images, and work on them until it is time to look again."""
+        """Look for new films, and work on them until it is time to look again."""
+        self._take_held_films_again()
         started = time.monotonic()
         arrivals = self.folder.arrivals()
         self.health.report("the watched folder", self.folder.fault)
-        self._doubtful.intersection_update(arrivals)
+        self._maybe_incomplete.intersection_update(arrivals)
         for arrival in arrivals:  # what was said of an earlier file of this name is void
             self.results.withdraw(arrival.name)
         look_at = time.monotonic() + max(POLL_S, (time.monotonic() - started) / SCAN_SHARE)
 
         settled = filter(self._is_due, arrivals)
         while not stop.is_set() and (left := look_at - time.monotonic()) > 0:
-            self.news.clear()
+            self.wake_up.clear()
             # After a restart, the cloud gets its few seconds again.
             if time.monotonic() - self._started > PROVISIONAL_AFTER_S:
                 self.outbox.show_provisional(PROVISIONAL_AFTER_S)
@@ -57,32 +59,38 @@ class Intake:
             if self.health.has_room() and (next_up := self._received() or next(settled, None)):
                 self._take(next_up)
             elif not more:
-                self.news.wait(min(left, POLL_S))
+                self.wake_up.wait(min(left, POLL_S))
+
+    def _take_held_films_again(self) -> None:
+        """After a change of bundle, a case keeps its old features unless the cloud holds them."""
+        for name in self.outbox.files.held_on_another_stem(self.analyse.stem_id):
+            self.folder.taken.pop(name, None)
+            self.spool.take_again(name)
 
     def _received(self) -> Arrival | None:
         """These wait for no look at the folder, which can be slow."""
         return self.spool.waiting[0] if self.spool.waiting else None
 
     def _is_due(self, arrival: Arrival) -> bool:
-        return arrival.quiet_for >= (PATIENCE_S if arrival in self._doubtful else SETTLE_S)
+        return arrival.quiet_for >= (PATIENCE_S if arrival in self._maybe_incomplete else SETTLE_S)
 
     def _take(self, arrival: Arrival) -> None:
         _, name, signature, _ = arrival
         is_final = arrival.quiet_for >= PATIENCE_S
         if not is_final and arrival.looks_unfilled():
-            self._doubtful.add(arrival)
+            self._maybe_incomplete.add(arrival)
             return
-        identity, study = self.read(arrival)
+        identity, analysis = self.analyse(arrival)
         if signature and self.folder.signature(name) != signature:
             return  # it changed under us, or its share went away; it comes round again
-        file = Taken(name, signature, identity)
-        if not isinstance(study, RefusedError):
-            self.outbox.add_study(file, *study)
-            self.on_study()
+        file = SourceFile(name, signature, identity)
+        if not isinstance(analysis, RefusedError):
+            self.outbox.add_film(file, analysis)
+            self.on_case()
         elif is_final:
-            self.outbox.add_refusal(file, Result.refusal(str(study)))
+            self.outbox.add_refusal(file, Result.refusal(str(analysis)))
         else:
-            self._doubtful.add(arrival)
+            self._maybe_incomplete.add(arrival)
             return
         if signature:
             self.folder.taken[name] = signature

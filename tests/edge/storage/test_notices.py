@@ -5,10 +5,10 @@ import pytest
 from cxrelay.protocol.messages import PicturePiece
 from cxrelay.protocol.notices import Notice
 from cxrelay.result import Verdict
-from cxrelay_edge.storage.outbox import Lane, Outbox
-from cxrelay_edge.storage.register import Register
-from cxrelay_edge.uplink.notices import take_notice
-from tests.edge.studies import SHARP, A, B, add, payloads, told, write
+from cxrelay_edge.storage.exam_log import ExamLog
+from cxrelay_edge.storage.message_queue import Lane
+from cxrelay_edge.storage.outbox import Outbox
+from tests.edge.cases import SHARP, A, B, add, payloads, told, write
 
 
 def verdict(headline):
@@ -26,7 +26,9 @@ def outbox(database):
 @pytest.fixture
 def tell(database):
     def told_so(number, case=A.case, pictures=True, **more):
-        return take_notice(database, Notice(case=case, number=number, **more), pictures=pictures)
+        return Outbox(database, pictures=pictures).take_notice(
+            Notice(case=case, number=number, **more)
+        )
 
     return told_so
 
@@ -41,21 +43,21 @@ def test_the_highest_notice_counts_whatever_the_order_and_each_is_confirmed(outb
 
 
 def test_a_verdict_that_comes_while_a_file_is_written_is_written_too(outbox, tell):
-    due = outbox.unwritten()
+    due = outbox.files.unwritten()
     tell(1, verdict=verdict("later"))
-    outbox.mark_written(due)
+    outbox.files.mark_written(due)
     assert write(outbox)["a.png"].headline == "later"
 
 
-def test_a_verdict_brings_an_old_visit_back_to_todays_page(outbox, database, tell):
+def test_a_verdict_brings_an_old_exam_back_to_todays_page(outbox, database, tell):
     with database.transaction() as db:
-        db.execute("UPDATE visits SET age = -1e6")
-    assert Register(database).recent(100, 10, 10) == []
+        db.execute("UPDATE exams SET age = -1e6")
+    assert ExamLog(database).recent(100, 10, 10) == []
     tell(1, verdict=verdict("late"))
-    assert [visit.result.headline for visit in Register(database).recent(100, 10, 10)] == ["late"]
+    assert [exam.result.headline for exam in ExamLog(database).recent(100, 10, 10)] == ["late"]
 
 
-def test_a_notice_waits_for_its_studys_answer_and_an_unknown_case_is_owned_up_to(outbox, tell):
+def test_a_notice_waits_for_its_cases_answer_and_an_unknown_case_is_owned_up_to(outbox, tell):
     assert tell(1, B.case).fault == "unknown_case"
     add(outbox, "b.png", B)
     assert tell(1, B.case, verdict=verdict("early")) is None
@@ -68,26 +70,26 @@ def test_the_sharp_picture_is_sent_once_and_only_if_the_site_allows_pictures(out
     )
     assert tell(2, wants_picture=True).fault is None
     tell(3, wants_picture=True)
-    outbox.settle_picture(A.case, Lane.PICTURE, 0)
+    outbox.messages.remove_picture(A.case, Lane.PICTURE, 0)
     assert payloads(outbox) == [piece.pack() for piece in PicturePiece.split(A.case, SHARP)]
 
 
 def test_a_picture_that_has_been_cleared_away_is_not_sent(outbox, database, tell):
     write(outbox)
-    (register := Register(database)).forget(register.expired(0))
+    (exam_log := ExamLog(database)).erase(exam_log.expired(0))
     assert (tell(1, wants_picture=True).fault, payloads(outbox)) == ("no_picture", [])
 
 
 def test_the_pacs_is_told_of_each_verdict_even_one_that_comes_while_it_is_told(database, tell):
-    outbox, register = Outbox(database, reports=True), Register(database)
+    outbox, exam_log = Outbox(database, reports=True), ExamLog(database)
     add(outbox, "a.dcm", A, StudyInstanceUID="1")
     outbox.answer(A.case, told(A))
-    register.mark_reported(*register.unreported(0))
+    exam_log.mark_reported(*exam_log.unreported(0))
     tell(1, verdict=verdict("first"))
-    (being_sent,) = register.unreported(0)
+    (being_sent,) = exam_log.unreported(0)
     tell(2, verdict=verdict("second"))
-    register.mark_reported(being_sent)
-    (due,) = register.unreported(0)
+    exam_log.mark_reported(being_sent)
+    (due,) = exam_log.unreported(0)
     assert (being_sent.result.headline, due.result.headline) == ("first", "second")
-    register.mark_reported(due)
-    assert register.unreported(0) == []
+    exam_log.mark_reported(due)
+    assert exam_log.unreported(0) == []

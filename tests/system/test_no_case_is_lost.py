@@ -4,12 +4,14 @@ import json
 import random
 import resource
 import shutil
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+import pytest
 from pydicom.uid import ExplicitVRLittleEndian
 from pynetdicom import AE
 
@@ -22,7 +24,7 @@ from tests.processes import FULL_SIZE, cxrelay, json_lines, or_skip, results_in,
 from tests.stores import everything, variant
 
 FILMS = 200 if FULL_SIZE else 32
-STUDIES, ROUNDS = (1000, 21) if FULL_SIZE else (48, 3)
+SOAK_FILMS, ROUNDS = (1000, 21) if FULL_SIZE else (48, 3)
 SMALL_DISK = 10**9
 
 
@@ -59,7 +61,7 @@ def assert_each_film_is_answered_and_stored_once(folder, count, *film_folders):
         )
 
 
-def test_studies_survive_three_kills_of_up(start, tmp_path):
+def test_cases_survive_three_kills_of_up(start, tmp_path):
     up = ("up", "--port", 0, "--backend", "cpu")
     for quarter in range(4):
         running = start(*up)
@@ -96,13 +98,13 @@ def offer(films, port):
     return left
 
 
-def test_studies_survive_random_kills_link_cuts_and_a_full_disk(
+def test_cases_survive_random_kills_link_cuts_and_a_full_disk(
     start_edge, start_worker, mosquitto, tmp_path
 ):
     rng, edge, worker, unsent = random.Random(0), start_edge(), start_worker(), []
     (sent := tmp_path / "sent").mkdir()
     for turn in range(ROUNDS):
-        numbers = range(turn * STUDIES // ROUNDS, (turn + 1) * STUDIES // ROUNDS)
+        numbers = range(turn * SOAK_FILMS // ROUNDS, (turn + 1) * SOAK_FILMS // ROUNDS)
         drop(tmp_path, numbers[::2])
         for number in numbers[1::2]:
             unsent.append(film := dataset(another_chest(number), SOPInstanceUID=f"1.{number}"))
@@ -130,7 +132,7 @@ def test_studies_survive_random_kills_link_cuts_and_a_full_disk(
             assert edge.process.poll() is None
     assert offer(unsent, edge.dicom_port) == []
     assert_each_film_is_answered_and_stored_once(
-        tmp_path, STUDIES, sent, tmp_path / "cxrelay-inbox"
+        tmp_path, SOAK_FILMS, sent, tmp_path / "cxrelay-inbox"
     )
 
 
@@ -164,7 +166,39 @@ def test_a_device_changes_its_bundle_and_back_while_it_runs(
     assert bundle_of(2) == bundle.id
 
 
-def test_a_fleets_studies_survive_kills_of_workers_broker_and_database(tmp_path):
+@pytest.mark.parametrize("served", ["old", "new"])
+def test_cases_that_wait_through_an_upgrade_are_answered_whichever_stem_the_cloud_has(
+    start, start_edge, mosquitto, bundle, tmp_path, served
+):
+    bundles = {"old": variant(bundle, tmp_path / "old", margin=0.01), "new": bundle}
+    edge = start_edge(bundle=bundles["old"].folder)
+    drop(tmp_path, [0, 1])
+    assert offer([dataset(another_chest(2))], edge.dicom_port) == []
+    wait_for(lambda: len(results_in(tmp_path, final=False)) == 3)
+    drop(tmp_path, [3])
+    with closing(sqlite3.connect(tmp_path / "cxrelay-state" / "outbox.db")) as db:
+        wait_for(lambda: len(db.execute("SELECT key FROM cases").fetchall()) == 4)
+    edge.kill()
+    (tmp_path / "cxrelay-inbox" / "0.png").unlink()  # its old features are all that is left of it
+
+    start_edge()
+    wait_for(lambda: len(results_in(tmp_path, final=False)) == 4)
+    before = results_in(tmp_path, final=False)
+    assert {each["bundle"] for each in before.values()} == {bundles["old"].id}
+
+    settings = {"BROKER__PORT": mosquitto.port, "METRICS__PORT": 0, "PROCESSES": 1}
+    settings["BUNDLE"] = bundles[served].folder
+    start("worker", **{f"CXRELAY_{key}": value for key, value in settings.items()})
+    wait_for(lambda: results_in(tmp_path).keys() >= before.keys() - {"0.png"})
+    if served == "new":
+        cxrelay("publish", bundles["old"].folder, cwd=tmp_path)
+    wait_for(lambda: len(results_in(tmp_path)) == 4)
+    for name, result in results_in(tmp_path).items():
+        answered_by = bundles["old" if name == "0.png" else served]
+        assert (result["case"], result["bundle"]) == (before[name]["case"], answered_by.id)
+
+
+def test_a_fleets_cases_survive_kills_of_workers_broker_and_database(tmp_path):
     for name in ("mosquitto", "weed", "initdb"):
         or_skip(servers.program, name)
     size = [] if FULL_SIZE else ["--devices=40", "--studies=400", "--rate=20"]

@@ -12,8 +12,8 @@ import pytest
 
 from cxrelay.protocol.messages import named_case
 from cxrelay.result import Result
-from cxrelay_edge.analysis.reader import Reader
-from cxrelay_edge.capture import intake
+from cxrelay_edge import intake
+from cxrelay_edge.analysis.analyser import Analyser
 from cxrelay_edge.capture.folder import WatchedFolder
 from cxrelay_edge.capture.spool import Spool
 from cxrelay_edge.health import Health
@@ -34,7 +34,7 @@ def device(tmp_path, encoder, monkeypatch):
     health = Health(state)
 
     def answer():
-        case = named_case(wait_for(lambda: outbox.waiting(1))[0].payload)
+        case = named_case(wait_for(lambda: outbox.messages.waiting(1))[0].payload)
         outbox.answer(case, Result(case=case, status="ok", headline="Answered"))
         return case
 
@@ -43,10 +43,11 @@ def device(tmp_path, encoder, monkeypatch):
         return json.loads(path.read_text())
 
     with closing(Database(state)) as database, ThreadPoolExecutor() as threads:
-        outbox, spool = Outbox(database), Spool(state, database, ())
-        reader, results = Reader(encoder, b"", state), ResultFiles(tmp_path, folder, outbox, health)
-        taking = intake.Intake(folder, spool, reader, outbox, results, health, lambda: None)
-        running = threads.submit(health.persistently("intake", taking.step), stop)
+        outbox, spool = Outbox(database), Spool(state, lambda: database.age, ())
+        analyser = Analyser(encoder, b"", state)
+        results = ResultFiles(tmp_path, folder, outbox.files, health)
+        taking = intake.Intake(folder, spool, analyser, outbox, results, health, lambda: None)
+        running = threads.submit(health.retrying("intake", taking.step), stop)
         parts = {"outbox": outbox, "folder": folder, "spool": spool, "health": health}
         yield SimpleNamespace(answer=answer, result=result, **parts)
         stop.set()
@@ -94,7 +95,7 @@ def test_a_copy_that_has_its_size_but_not_yet_its_pixels_is_not_sent(device, tmp
     content = dicom(dataset(another_chest(0)))
     (tmp_path / "film").write_bytes(content[: len(content) * 3 // 4].ljust(len(content), b"\0"))
     time.sleep(4 * intake.SETTLE_S)
-    assert device.outbox.waiting(1) == []
+    assert device.outbox.messages.waiting(1) == []
     (tmp_path / "film").write_bytes(content)
     assert device.answer() == device.result("film")["case"]
 
@@ -108,7 +109,7 @@ def test_a_replaced_films_result_goes_before_the_new_answer_comes(device, tmp_pa
     film.write_bytes(saved(another_chest(1)[:400, :400], "TIFF"))
     os.utime(film, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert film.stat().st_size == before.st_size
-    wait_for(lambda: device.outbox.waiting(1))
+    wait_for(lambda: device.outbox.messages.waiting(1))
     assert not (tmp_path / "film.tiff.json").exists()
     assert device.answer() == device.result("film.tiff")["case"] != first
 
@@ -151,6 +152,6 @@ def test_a_share_that_goes_away_is_reported_and_its_films_are_taken_when_it_is_b
 def test_two_images_under_one_uid_each_get_a_result_inside_the_results_folder(device, tmp_path):
     for content in (b"one", b"two", b"two"):
         device.spool.add("../../1.2.3", content)
-    wait_for(lambda: not device.spool.waiting and not device.outbox.unwritten())
+    wait_for(lambda: not device.spool.waiting and not device.outbox.files.unwritten())
     names = [path.name for path in (tmp_path / "dicom").iterdir()]
     assert [name.partition("-")[0] for name in names] == ["1.2.3"] * 2

@@ -1,4 +1,4 @@
-"""One file to what the outbox keeps of it. No file, however bad, stops the next from being read."""
+"""Reads one file, and makes its features, provisional result and pictures, or refuses it."""
 
 import hashlib
 import os
@@ -10,25 +10,28 @@ from typing import NamedTuple
 from cxrelay.errors import RefusedError
 from cxrelay.imaging.dicom import identify
 from cxrelay.imaging.reading import decode_film, read_file
-from cxrelay.model.diagnosis import Diagnoser, Diagnosis
+from cxrelay.model.diagnosis import Diagnoser
+from cxrelay.model.scoring import HeatMap
 from cxrelay.protocol.messages import Features
+from cxrelay.result import Result
 from cxrelay_edge.analysis.encoder import Encoder
-from cxrelay_edge.analysis.picture import PictureMaker
+from cxrelay_edge.analysis.picture import PictureMaker, Pictures
 from cxrelay_edge.capture.folder import Arrival
-from cxrelay_edge.storage.outbox import Pictures
 
-MAKER = "cxrelay"  # the Manufacturer of what the device sends to a PACS
-MAX_CRASHES = 5  # more than power cuts will deal one file
+MANUFACTURER = "cxrelay"  # in the header of what the device sends to a PACS
+MAX_CRASHES = 5  # power cuts alone are unlikely to interrupt one file so often
 
 
-class Study(NamedTuple):
-    message: Features
-    offline: Diagnosis
+class Analysis(NamedTuple):
+    features: Features
+    provisional: Result
+    heat_map: HeatMap
     pictures: Pictures  # made now, as the file may be gone by the time they are wanted
 
 
-class Reader:
+class Analyser:
     def __init__(self, encoder: Encoder, secret: bytes, state: Path) -> None:
+        self.stem_id = encoder.bundle.stem_id
         self._encoder = encoder
         self._secret = secret
         self._head = Diagnoser(encoder.bundle, offline=True)
@@ -36,14 +39,15 @@ class Reader:
         self._attempts = state / ".attempts"
         self._attempts.mkdir(exist_ok=True)
 
-    def __call__(self, arrival: Arrival) -> tuple[dict[str, str], Study | RefusedError]:
-        """Whose file it is, as far as it says, and its study or why there is none."""
+    def __call__(self, arrival: Arrival) -> tuple[dict[str, str], Analysis | RefusedError]:
+        """Gives the patient's details that the file holds, and its analysis or its refusal."""
         identity: dict[str, str] = {}
         try:
             with self._counting_crashes(arrival):
                 content = read_file(arrival.path)
                 identity = identify(content)
-                if identity.get("Manufacturer") == MAKER:  # or a PACS that forwards would loop
+                # A PACS that forwards what it gets would otherwise start a loop.
+                if identity.get("Manufacturer") == MANUFACTURER:
                     raise RefusedError("This is one of cxrelay's own results.")
                 film = decode_film(content)
                 del content
@@ -51,15 +55,16 @@ class Reader:
                 pictures = self._make_pictures(frame)
         except RefusedError as refusal:
             return identity, refusal.with_traceback(None)
-        message = self._encoder.encode(film, frame, self._secret)
-        return identity, Study(message, self._head.diagnose(message), pictures)
+        features = self._encoder.encode(film, frame, self._secret)
+        head = self._head.diagnose(features)
+        return identity, Analysis(features, head.result, head.scores.heat_map, pictures)
 
     @contextmanager
     def _counting_crashes(self, arrival: Arrival) -> Iterator[None]:
-        """A decoder that takes the whole process down leaves its mark for the next run."""
+        """A decoder can crash the whole process, so each attempt is counted on disk first."""
         named = os.fsencode(f"{arrival.name} {arrival.signature}")
-        tally = self._attempts / hashlib.sha256(named).hexdigest()
-        with tally.open("ab", buffering=0) as marks:
+        counter = self._attempts / hashlib.sha256(named).hexdigest()
+        with counter.open("ab", buffering=0) as marks:
             marks.write(b"|")
             crashes = marks.tell() - 1
         try:
@@ -71,4 +76,4 @@ class Reader:
         except Exception as error:
             raise RefusedError(f"cxrelay failed on this file: {type(error).__name__}.") from error
         finally:
-            tally.unlink()
+            counter.unlink()

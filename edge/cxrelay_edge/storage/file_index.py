@@ -1,0 +1,81 @@
+"""The files that have been read, by name, and what the result file of each should say."""
+
+import os
+import sqlite3
+from typing import NamedTuple
+
+from cxrelay.result import Result
+from cxrelay_edge.storage.database import BATCH, STATUS, Database, put
+from cxrelay_edge.storage.states import Event, open_to
+
+
+class SourceFile(NamedTuple):
+    """The file that a film came in."""
+
+    name: str
+    signature: str | None  # None for a film that came by DICOM
+    identity: dict[str, str]  # from its DICOM header; it never leaves the clinic
+
+
+class UnwrittenResult(NamedTuple):
+    id: int
+    name: str
+    signature: str | None
+    result: Result
+    as_stored: str
+
+
+class FileIndex:
+    def __init__(self, database: Database) -> None:
+        self._transaction = database.transaction
+
+    def signatures(self) -> dict[str, str | None]:
+        """Of every file, by its name."""
+        with self._transaction() as db:
+            rows = db.execute("SELECT name, signature FROM files")
+            return {os.fsdecode(name): signature for name, signature in rows}
+
+    def names_of(self, case: str) -> list[str]:
+        with self._transaction() as db:
+            rows = db.execute("SELECT name FROM files WHERE key = ? ORDER BY name", [case])
+            return [name.decode(errors="replace") for (name,) in rows]
+
+    def held_on_another_stem(self, stem: bytes) -> list[str]:
+        """The names of files that the cloud may be able to answer if this stem reads them."""
+        query = f"""
+            SELECT name FROM cases JOIN files USING (key)
+            WHERE {open_to(Event.NEW_STEM)} AND stem != ?
+        """
+        with self._transaction() as db:
+            return [os.fsdecode(name) for (name,) in db.execute(query, [stem])]
+
+    def unwritten(self, after: int = 0) -> list[UnwrittenResult]:
+        query = """
+            SELECT id, name, signature, result FROM files
+            WHERE result IS NOT NULL AND NOT written AND id > ? ORDER BY id LIMIT ?
+        """
+        with self._transaction() as db:
+            rows = db.execute(query, [after, BATCH]).fetchall()
+        return [
+            UnwrittenResult(
+                number, os.fsdecode(name), signature, Result.model_validate_json(text), text
+            )
+            for number, name, signature, text in rows
+        ]
+
+    def mark_written(self, results: list[UnwrittenResult]) -> None:
+        """Except where the cloud's answer, or a verdict, has come meanwhile."""
+        with self._transaction() as db:
+            db.executemany(
+                "UPDATE files SET written = 1 WHERE id = ? AND result = ?",
+                [(each.id, each.as_stored) for each in results],
+            )
+
+
+def add_file(db: sqlite3.Connection, file: SourceFile, key: str | None, result: str | None) -> bool:
+    """Gives False if the name held this film already: it was only touched, or sent again."""
+    name = os.fsencode(file.name)
+    query = f"SELECT 1 FROM files WHERE name = ? AND key = ? AND {STATUS} IS NOT 'refused'"
+    known = db.execute(query, [name, key]).fetchone()
+    put(db, "files", name=name, signature=file.signature, key=key, result=result)
+    return not known

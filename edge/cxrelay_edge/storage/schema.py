@@ -1,0 +1,85 @@
+"""The outbox's tables, as the migrations that make them.
+
+files     each name that has been read, and what its result file should say
+exams     each arrival of a film, with its patient and time
+cases     each distinct film: its state, its results and its pictures
+messages  what is still to be sent
+device    the secret behind case keys, and the clock
+"""
+
+# The file's `user_version` counts the steps that it has had. A new format appends one.
+MIGRATIONS = (
+    """
+    CREATE TABLE device (secret BLOB NOT NULL, age REAL NOT NULL, date REAL NOT NULL);
+
+    -- What each name now holds, and what its result file should say.
+    CREATE TABLE files (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        name BLOB NOT NULL UNIQUE,
+        signature TEXT,  -- NULL for an image that came by DICOM
+        key TEXT,
+        result TEXT,
+        written INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX files_by_key ON files (key);
+    CREATE INDEX files_to_write ON files (id) WHERE result IS NOT NULL AND NOT written;
+
+    -- Who came, and when. A visit outlives its file's name, which the next film may reuse.
+    CREATE TABLE visits (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        name BLOB NOT NULL,
+        identity TEXT NOT NULL,
+        age REAL NOT NULL,
+        date REAL NOT NULL,
+        key TEXT,
+        result TEXT,
+        reported INTEGER,  -- NULL where no report is wanted
+        judged REAL  -- when a clinician's verdict came
+    );
+    CREATE INDEX visits_by_key ON visits (key);
+    CREATE INDEX visits_by_name ON visits (name);
+    CREATE INDEX visits_by_age ON visits (age);
+    CREATE INDEX visits_to_report ON visits (id) WHERE result IS NOT NULL AND reported = 0;
+
+    CREATE TABLE studies (
+        key TEXT PRIMARY KEY,
+        stem BLOB NOT NULL,
+        age REAL NOT NULL,  -- when it arrived, and later when it was answered
+        provisional TEXT NOT NULL,
+        shown INTEGER NOT NULL DEFAULT 0,  -- whether the clinic was given the provisional result
+        result TEXT,
+        notice INTEGER NOT NULL DEFAULT 0,  -- the number of the cloud's last
+        heat_map TEXT,
+        picture BLOB,
+        sharp BLOB
+    );
+    CREATE INDEX studies_unshown ON studies (age) WHERE result IS NULL AND NOT shown;
+
+    CREATE TABLE messages (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        key TEXT NOT NULL,
+        lane INTEGER NOT NULL,
+        urgency INTEGER NOT NULL DEFAULT 0,
+        piece INTEGER,
+        payload BLOB NOT NULL
+    );
+    CREATE INDEX messages_by_key ON messages (key);
+    CREATE INDEX messages_in_order ON messages (lane, urgency DESC, id);
+    """,
+    """
+    ALTER TABLE visits RENAME TO exams;
+    ALTER TABLE exams RENAME COLUMN judged TO reviewed;
+    ALTER TABLE studies RENAME TO cases;
+
+    ALTER TABLE cases ADD COLUMN state TEXT NOT NULL DEFAULT 'answered';  -- see states.py
+    UPDATE cases SET state = 'reviewed' WHERE json_extract(result, '$.verdict') IS NOT NULL;
+    UPDATE cases SET state = iif(
+        key IN (SELECT key FROM messages WHERE lane = 3),
+        iif(shown, 'held_provisional', 'held'),
+        iif(shown, 'provisional', 'waiting')
+    ) WHERE result IS NULL;
+    DROP INDEX studies_unshown;
+    ALTER TABLE cases DROP COLUMN shown;
+    CREATE INDEX cases_by_state ON cases (state, age);
+    """,
+)
