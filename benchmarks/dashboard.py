@@ -18,16 +18,18 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.rig.clinic import open_clinic
 from benchmarks.rig.cloud import Cloud, Service, open_real_cloud
-from benchmarks.rig.crowd import Crowd
 from benchmarks.rig.figures import cpu_seconds, data_option, json_option, show
 from benchmarks.rig.films import features_of, film, films, jpeg
 from benchmarks.rig.seed import fleet_of, seed
 from benchmarks.rig.servers import QUIET_CHROMIUM, program, wait_for
+from benchmarks.rig.simulated_fleet import SimulatedFleet
 from cxrelay.settings.schema import Settings
-from cxrelay_cloud.store import Store, accounts, open_store, worklist
-from cxrelay_cloud.store.accounts import Purpose, Role
-from cxrelay_cloud.store.worklist import Filter
-from cxrelay_cloud.worker.models import publish_own
+from cxrelay_cloud.store import Store, open_store
+from cxrelay_cloud.store.clinical import worklist
+from cxrelay_cloud.store.clinical.worklist import Filter
+from cxrelay_cloud.store.users import accounts
+from cxrelay_cloud.store.users.accounts import Purpose, Role
+from cxrelay_cloud.worker.models import publish_at_start
 
 FLEET = fleet_of(1000)
 BROWSERS, STUDIES, TURNS, RUNS = 50, 1500, 3, 5
@@ -115,13 +117,13 @@ def cost_of_streams(
     cloud: Cloud, store: Store, dashboard: Service, data: Path | None
 ) -> dict[str, float]:
     worker = cloud.start_and_wait("worker")
-    crowd = Crowd(cloud, FLEET[:64], features_of(films(data)))
-    crowd.saturate(128)
+    fleet = SimulatedFleet(cloud, FLEET[:64], features_of(films(data)))
+    fleet.saturate(128)
 
     def pace() -> tuple[float, float, float]:
         started = time.monotonic()
         spent = [cpu_seconds(each.processes) for each in (worker, dashboard)]
-        crowd.saturate(STUDIES)
+        fleet.saturate(STUDIES)
         seconds = time.monotonic() - started
         working, serving = (
             cpu_seconds(each.processes) - before
@@ -170,7 +172,7 @@ def main(as_json: bool, count: int, data: Path | None) -> None:
             "postgres": cloud.settings,
         }.items():
             with open_store(settings) as store:
-                publish_own(store, settings)
+                publish_at_start(store, settings)
                 seed(store, count, FLEET)
                 dashboard = cloud.start_and_wait("dashboard", settings)
                 figures |= {

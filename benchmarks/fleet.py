@@ -1,6 +1,6 @@
-"""A fleet sends its studies while the workers, the broker and the database are killed under it.
+"""A fleet sends its cases while the workers, the broker and the database are killed under it.
 
-`ratio` is the studies answered, over those answered with no repeat. That is all that a device
+`ratio` is the cases answered, over those answered with no repeat. That is all that a device
 which trusted the broker's acknowledgement would have had.
 """
 
@@ -17,22 +17,23 @@ import numpy as np
 import psutil
 
 from benchmarks.rig.cloud import Cloud, open_real_cloud
-from benchmarks.rig.crowd import Crowd
 from benchmarks.rig.figures import data_option, json_option, megabytes, show
 from benchmarks.rig.films import features_of, films
 from benchmarks.rig.seed import fleet_of
 from benchmarks.rig.servers import Server
+from benchmarks.rig.simulated_fleet import SimulatedFleet
 from cxrelay.protocol.topics import Identity
-from cxrelay_cloud.store import open_store, worklist
+from cxrelay_cloud.store import open_store
 from cxrelay_cloud.store.blobs import case_blob
-from cxrelay_cloud.store.worklist import Filter
+from cxrelay_cloud.store.clinical import worklist
+from cxrelay_cloud.store.clinical.worklist import Filter
 
 WORKERS = 2
 DOWN_S = 3
-CALM_SHARE = 0.2  # of the studies, before the first kill
+CALM_SHARE = 0.2  # of the cases, before the first kill
 
 
-def wreak_havoc(cloud: Cloud, progress: Callable[[], float], killed: Callable[[], None]) -> None:
+def inject_faults(cloud: Cloud, progress: Callable[[], float], killed: Callable[[], None]) -> None:
     def workers(count: int) -> None:
         for worker in cloud.services[:count]:
             worker.kill()
@@ -54,10 +55,10 @@ def wreak_havoc(cloud: Cloud, progress: Callable[[], float], killed: Callable[[]
         0.6: lambda: server(cloud.postgres),
         0.8: lambda: workers(WORKERS),
     }
-    for share, blow in plan.items():
+    for share, kill in plan.items():
         while progress() < share:
             time.sleep(0.05)
-        blow()
+        kill()
 
 
 def watch_memory(cloud: Cloud, stop: Event) -> dict[str, float]:
@@ -69,8 +70,8 @@ def watch_memory(cloud: Cloud, stop: Event) -> dict[str, float]:
     return {"worker_peak_mb": worker, "broker_peak_mb": broker}
 
 
-def stored(cloud: Cloud, crowd: Crowd) -> dict[str, float]:
-    sent = {Identity(study.device.address, study.features.case) for study in crowd.studies}
+def stored(cloud: Cloud, fleet: SimulatedFleet) -> dict[str, float]:
+    sent = {Identity(case.device.address, case.features.case) for case in fleet.cases}
     with open_store(cloud.settings) as store:
         rows = [
             case.identity for page in worklist.oldest_first(store, None, Filter()) for case in page
@@ -90,49 +91,49 @@ def percentiles(name: str, seconds: list[float]) -> dict[str, float]:
 @click.command(help=__doc__)
 @json_option
 @click.option("--devices", type=click.IntRange(1), default=1000, show_default=True)
-@click.option("--studies", type=click.IntRange(10), default=10_000, show_default=True)
+@click.option("--studies", "cases", type=click.IntRange(10), default=10_000, show_default=True)
 @click.option("--rate", type=click.FloatRange(1), default=80, show_default=True, help="A second.")
 @data_option
-def main(as_json: bool, devices: int, studies: int, rate: float, data: Path | None) -> None:
-    features, kills = features_of(films(data, min(200, studies))), []
+def main(as_json: bool, devices: int, cases: int, rate: float, data: Path | None) -> None:
+    features, kills = features_of(films(data, min(200, cases))), []
     with open_real_cloud() as cloud, ThreadPoolExecutor() as threads:
         for _ in range(WORKERS):
             cloud.start_and_wait("worker")
-        crowd = Crowd(cloud, fleet_of(devices), features)
+        fleet = SimulatedFleet(cloud, fleet_of(devices), features)
         stop = Event()
-        # Each blow waits for answers, so that it lands on a cloud that is at work.
-        havoc = threads.submit(
-            wreak_havoc,
+        # Each kill waits for answers, so that it lands on a cloud that is at work.
+        faults = threads.submit(
+            inject_faults,
             cloud,
-            lambda: 1 if stop.is_set() else crowd.answered / studies,
+            lambda: 1 if stop.is_set() else fleet.answered / cases,
             lambda: kills.append(1),
         )
         memory = threads.submit(watch_memory, cloud, stop)
         started = time.monotonic()
 
         def keep_pace() -> bool:
-            while len(crowd.studies) < min(studies, (time.monotonic() - started) * rate):
-                crowd.take_film()
-            return crowd.answered == studies
+            while len(fleet.cases) < min(cases, (time.monotonic() - started) * rate):
+                fleet.take_film()
+            return fleet.answered == cases
 
         try:
-            crowd.run_until(keep_pace)
+            fleet.run_until(keep_pace)
             seconds, felt = time.monotonic() - started, len(kills)
         finally:
             stop.set()
-        havoc.result()
-        counts = {"devices": devices, "sent": len(crowd.studies), "answered": crowd.answered}
-        figures = counts | stored(cloud, crowd) | {"kills": felt, "seconds": seconds}
+        faults.result()
+        counts = {"devices": devices, "sent": len(fleet.cases), "answered": fleet.answered}
+        figures = counts | stored(cloud, fleet) | {"kills": felt, "seconds": seconds}
 
-    answered = [study for study in crowd.studies if study.latency]
-    latencies = [study.latency for study in answered if study.latency]
+    answered = [case for case in fleet.cases if case.latency]
+    latencies = [case.latency for case in answered if case.latency]
     figures |= percentiles("latency", latencies) | percentiles(
-        "calm_latency", latencies[: int(CALM_SHARE * studies)]
+        "calm_latency", latencies[: int(CALM_SHARE * cases)]
     )
-    figures |= memory.result() | {"repeats": sum(study.sends - 1 for study in answered)}
-    show(figures | {"ratio": len(answered) / sum(study.sends == 1 for study in answered)}, as_json)
-    if {figures[name] for name in ("answered", "stored", "stored_once_with_features")} != {studies}:
-        raise click.ClickException("Not every study was answered and stored exactly once.")
+    figures |= memory.result() | {"repeats": sum(case.sends - 1 for case in answered)}
+    show(figures | {"ratio": len(answered) / sum(case.sends == 1 for case in answered)}, as_json)
+    if {figures[name] for name in ("answered", "stored", "stored_once_with_features")} != {cases}:
+        raise click.ClickException("Not every case was answered and stored exactly once.")
 
 
 if __name__ == "__main__":

@@ -22,10 +22,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from benchmarks.rig.cloud import Cloud, Service, open_real_cloud
-from benchmarks.rig.crowd import Crowd
 from benchmarks.rig.figures import cpu_seconds, data_option, json_option, show
 from benchmarks.rig.films import features_of, films
 from benchmarks.rig.seed import fleet_of, made_up_heartbeat
+from benchmarks.rig.simulated_fleet import SimulatedFleet
 from cxrelay.imaging.image_file import image_file
 from cxrelay.model.bundle import Bundle
 from cxrelay.model.diagnosis import Diagnoser
@@ -33,7 +33,7 @@ from cxrelay.network.receive_queue import Message
 from cxrelay.protocol.messages import Features, PicturePiece
 from cxrelay.protocol.topics import Kind
 from cxrelay_cloud.store import open_store
-from cxrelay_cloud.worker.desk import Desk
+from cxrelay_cloud.worker.handler import MessageHandler
 
 BATCHES = (1, 8)
 TURNS = 3
@@ -102,7 +102,9 @@ def rates(runs: dict[str, Callable[[], int]]) -> dict[str, float]:
     return {name: statistics.median(each) for name, each in found.items()}
 
 
-def end_to_end(cloud: Cloud, crowd: Crowd, workers: list[Service], count: int) -> dict[str, float]:
+def end_to_end(
+    cloud: Cloud, fleet: SimulatedFleet, workers: list[Service], count: int
+) -> dict[str, float]:
     def spent() -> dict[str, float]:
         return {
             "worker_ms": sum(cpu_seconds(each.processes) for each in workers),
@@ -111,11 +113,11 @@ def end_to_end(cloud: Cloud, crowd: Crowd, workers: list[Service], count: int) -
             "s3_ms": cpu_seconds(cloud.seaweed.processes),
         }
 
-    crowd.saturate(WARM_UP)
+    fleet.saturate(WARM_UP)
     done = [each.diagnosed() for each in workers]
     before = spent()
     started = time.monotonic()
-    crowd.saturate(count)
+    fleet.saturate(count)
     seconds = time.monotonic() - started
     costs = {name: 1000 * (after - before[name]) / count for name, after in spent().items()}
     shares = [each.diagnosed() - earlier for each, earlier in zip(workers, done, strict=True)]
@@ -126,11 +128,11 @@ def end_to_end(cloud: Cloud, crowd: Crowd, workers: list[Service], count: int) -
     }
 
 
-def other_messages(cloud: Cloud, crowd: Crowd) -> dict[str, float]:
+def other_messages(cloud: Cloud, fleet: SimulatedFleet) -> dict[str, float]:
     """The worker's own CPU time for a picture of 12 kB in its pieces, and for a heartbeat."""
     noise = np.random.default_rng(0).integers(0, 256, (105, 105), np.uint8)
     picture = image_file(Image.fromarray(noise), "WEBP", lossless=True)
-    studies = crowd.studies[:WARM_UP]
+    studies = fleet.cases[:WARM_UP]
     lots = {
         "picture_worker_ms": [
             Message(study.device.address.topic(Kind.PICTURE), piece.pack())
@@ -144,10 +146,10 @@ def other_messages(cloud: Cloud, crowd: Crowd) -> dict[str, float]:
     }
     figures = {}
     with open_store(cloud.settings) as store:
-        desk = Desk(store, lambda *_: None)
+        handler = MessageHandler(store, lambda *_: None)
         for name, messages in lots.items():
             started = time.process_time()
-            desk.take(messages)
+            handler.handle(messages)
             figures[name] = 1000 * (time.process_time() - started) / len(studies)
     return figures
 
@@ -176,14 +178,14 @@ def main(as_json: bool, studies: int, data: Path | None) -> None:
     figures = found | {"ratio": found["studies_a_cpu_second"] / max(found[name] for name in runs)}
 
     with open_real_cloud() as cloud:
-        crowd, workers = Crowd(cloud, fleet_of(DEVICES), features), []
+        fleet, workers = SimulatedFleet(cloud, fleet_of(DEVICES), features), []
         for name in ("one_worker", "two_workers"):
             workers.append(cloud.start_and_wait("worker"))
             figures |= {
                 f"{name}_{key}": value
-                for key, value in end_to_end(cloud, crowd, workers, studies).items()
+                for key, value in end_to_end(cloud, fleet, workers, studies).items()
             }
-        figures |= other_messages(cloud, crowd)
+        figures |= other_messages(cloud, fleet)
     figures["cpu_of_two_over_one"] = (
         figures["two_workers_worker_ms"] / figures["one_worker_worker_ms"]
     )
