@@ -3,38 +3,73 @@
 import json
 import shutil
 from datetime import UTC, datetime
+from functools import cache
 from io import BytesIO
 from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from PIL import Image
 
 from benchmarks.rig.seed import made_up_diagnosis
-from cxrelay.model.bundle import Bundle
+from cxrelay.findings import FINDINGS, screen_names
+from cxrelay.imaging.framing import Preprocessing
+from cxrelay.model.bundle import Bundle, write_bundle
+from cxrelay.model.bundle_ids import STEM_FILES
 from cxrelay.protocol.messages import PicturePiece
 from cxrelay.protocol.topics import Address, Identity, Kind
 from cxrelay_cloud.store import cases
 from cxrelay_cloud.store.cases import NewCase
 from cxrelay_cloud.store.clinical import pictures, reviews, worklist
 from cxrelay_cloud.store.clinical.worklist import Filter
-from cxrelay_cloud.store.database import schema
+from cxrelay_cloud.store.database import insert_new, schema
 
 NORTH, SOUTH = Address("North", "room 1"), Address("O'Hara'; DROP TABLE cases/../%", "1")
 _numbers = count(0xA000)
+
+
+def seven_findings():
+    """The fields of a made-up manifest, which does not name nodules or pneumothorax."""
+    limits = {
+        "abnormality": 0.3,
+        "findings": dict.fromkeys(FINDINGS, 0.4),
+        "high": {"nodule_or_mass": 0.8, "pneumothorax": 0.7},
+        "sputum": 0.08,
+    }
+    return {
+        "labels": screen_names(["covid", "normal", "pneumonia", "tuberculosis"]),
+        "normal": "normal",
+        "findings": screen_names(sorted(FINDINGS)),
+        "independent_findings": True,
+        "named": sorted(FINDINGS.keys() - limits["high"].keys()),
+        "preprocessing": Preprocessing(),
+        "feature_shape": (14, 14, 1),
+        "members": ("first", "second"),
+        "thresholds": limits,
+        "head_thresholds": limits,
+    }
+
+
+@cache
+def made_up_bundle():
+    """A manifest with no models, so that no made-up case depends on the shipped bundle."""
+    with TemporaryDirectory() as folder:
+        return write_bundle(Path(folder), dict.fromkeys(STEM_FILES, b""), **seven_findings())
 
 
 def with_manifest(store, bundle):
     """What a page needs of a published bundle, without the cost of copying its models."""
     row = {"bundle": bundle.id, "manifest": bundle.manifest.model_dump_json()}
     with store.writing() as db:
-        db.execute(schema.bundles.insert(), row | {"published_at": datetime.now(UTC)})
+        db.execute(insert_new(db, schema.bundles), row | {"published_at": datetime.now(UTC)})
     return store
 
 
 def add(store, label="tuberculosis", address=NORTH, key=None, **options):
     identity = Identity(address, key or f"{next(_numbers):x}".ljust(32, "0"))
-    diagnosis = made_up_diagnosis(Bundle(), identity.key, label, **options)
-    cases.add(store, [NewCase(identity, b"features", diagnosis)])
+    diagnosis = made_up_diagnosis(bundle := made_up_bundle(), identity.key, label, **options)
+    cases.add(with_manifest(store, bundle), [NewCase(identity, b"features", diagnosis)])
     return cases.find(store, [identity])[identity]
 
 
@@ -48,9 +83,10 @@ def everything(store, sites=None, **wanted):
     return [case for page in pages for case in page]
 
 
-def judge(store, case, label, note="", by="Reader"):
-    details = now(store, case)
-    change = reviews.Judgement(revision=details.case.revision, label=label, note=note)
+def judge(store, case, found, note="", by="Reader"):
+    """`found` is one label, or a list of findings."""
+    details, form = now(store, case), "label" if isinstance(found, str) else "findings"
+    change = reviews.Judgement(revision=details.case.revision, note=note, **{form: found})
     reviews.judge(store, details, by, change)
     return now(store, case).case
 

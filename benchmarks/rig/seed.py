@@ -1,6 +1,7 @@
 """A store full of made-up cases, written in bulk."""
 
 import random
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -9,7 +10,7 @@ import sqlalchemy as sa
 from cxrelay.model.bundle import Bundle
 from cxrelay.model.decision import decide
 from cxrelay.model.diagnosis import Diagnosis
-from cxrelay.model.scoring import Prediction, Scores
+from cxrelay.model.scoring import HeatMap, Prediction, Scores
 from cxrelay.protocol.status import Heartbeat
 from cxrelay.protocol.topics import Address, Identity
 from cxrelay.result import Verdict, verdict_headline
@@ -20,7 +21,7 @@ from cxrelay_cloud.store.fleet import devices
 
 CHUNK = 5_000
 SPAN = timedelta(weeks=11)
-SHARES = {"normal": 80, "tuberculosis": 8, "pneumonia": 9, "covid": 3}
+SHARES = {"normal": 80, "tuberculosis": 8, "pneumonia": 12}
 
 
 def made_up_diagnosis(
@@ -30,18 +31,27 @@ def made_up_diagnosis(
     *,
     abnormality: float | None = None,
     under_15: bool = False,
+    scores: Mapping[str, float] | None = None,
 ) -> Diagnosis:
+    """Of a film that clearly has this label. `scores` gives other findings a score."""
     manifest = bundle.manifest
     probabilities = {each: 0.91 if each == label else 0.03 for each in manifest.labels}
     findings = {each: 0.999 if each == label else 0.0 for each in manifest.findings}
+    findings |= scores or {}
     abnormality = abnormality or (0.001 if label == manifest.normal else 0.96)
     prediction = Prediction(probabilities, abnormality, findings)
     heat_map = [[round((row + column) / 12.5, 2) for column in range(7)] for row in range(7)]
     members = dict.fromkeys(manifest.members, prediction)
-    scores = Scores(prediction, members, 0.5, heat_map, dict.fromkeys(findings, heat_map))
-    result = decide(scores, manifest.thresholds, manifest, under_15=under_15)
+    own_maps = {each: _hot_spot(place) for place, each in enumerate(manifest.outputs.findings)}
+    scored = Scores(prediction, members, 0.5, heat_map, own_maps)
+    result = decide(scored, manifest.thresholds, manifest, under_15=under_15)
     more = {"case": key, "payload_bytes": 450, "features_sha256": 2 * key, "bundle": bundle.id}
-    return Diagnosis(result.model_copy(update=more), manifest.screen_names, scores)
+    return Diagnosis(result.model_copy(update=more), manifest.screen_names, scored)
+
+
+def _hot_spot(place: int) -> HeatMap:
+    """A map that is hot in one cell of its diagonal."""
+    return [[float(row == column == place % 7) for column in range(7)] for row in range(7)]
 
 
 def made_up_heartbeat() -> Heartbeat:
@@ -111,7 +121,7 @@ def seed(store: Store, count: int, fleet: list[Address]) -> None:
 
 
 def _confirming(label: str, headline: str, at: datetime) -> str:
-    words = verdict_headline("confirmed", label)
+    words = verdict_headline("confirmed", [label])
     return Verdict(
         outcome="confirmed",
         label=label,

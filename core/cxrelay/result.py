@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
-from cxrelay.findings import TUBERCULOSIS
+from cxrelay.findings import OTHER, TUBERCULOSIS
 
 
 class Review(StrEnum):
@@ -57,27 +57,44 @@ class NextStep(StrEnum):
 
 def _implied_step(fields: dict[str, Any]) -> NextStep:
     """For a result that states none, such as one that 0.1.0 stored or sent."""
+    if verdict := fields.get("verdict"):
+        return NextStep(verdict.next_step)
     if fields.get("status") == "refused":
         return NextStep.REPEAT_FILM
     return NextStep.after(fields.get("flagged", ()), fields.get("review_reasons", ()))
 
 
 Outcome = Literal["confirmed", "overruled", "withdrawn"]
+NO_FINDING = "no finding"  # a verdict's words for a film that shows nothing
+
+
+def _implied_findings(fields: dict[str, Any]) -> tuple[str, ...]:
+    """For a verdict of 0.1.0, which has only a label. A bundle's normal label can have any name."""
+    if fields.get("outcome") == "withdrawn" or fields.get("headline", "").endswith(NO_FINDING):
+        return ()
+    return (fields.get("label") or OTHER,)
 
 
 class Verdict(BaseModel):
-    """A clinician's word on a case. It stands over the model's."""
+    """A clinician's conclusion on a case. It counts for more than the model's."""
 
     model_config = ConfigDict(frozen=True)
 
     outcome: Outcome
-    label: str | None  # None if withdrawn, or for an abnormality that the model has no label for
+    label: str | None  # the first finding, or the normal label; None if withdrawn, or for `other`
     headline: str
     model_headline: str
     note: str
     by: str
     at: AwareDatetime
     amends: bool = False  # whether it replaces an earlier verdict
+    findings: tuple[str, ...] = Field(default_factory=_implied_findings)  # all that were found
+
+    @property
+    def next_step(self) -> NextStep:
+        if self.outcome == "withdrawn":
+            return NextStep.REPEAT_FILM
+        return NextStep.after(self.findings, reasons=())
 
 
 class Result(BaseModel):
@@ -95,21 +112,23 @@ class Result(BaseModel):
     flagged: tuple[str, ...] = ()
     needs_review: bool = False
     review_reasons: tuple[Review, ...] = ()
-    next_step: NextStep = Field(default_factory=_implied_step)
     provisional: bool = False
     previous_headline: str | None = None  # the provisional one, if the clinic saw another
     payload_bytes: int | None = None
     features_sha256: str | None = None
     bundle: str | None = None
     verdict: Verdict | None = None
+    next_step: NextStep = Field(default_factory=_implied_step)  # last, as it reads the others
 
     @classmethod
     def refusal(cls, reason: str, case: str | None = None) -> Self:
         return cls(case=case, status="refused", reason=reason, headline=headline(None))
 
     def with_verdict(self, verdict: Verdict | None) -> Self:
-        """The headline becomes the clinician's. Scores and flags stay the model's."""
-        changes = {"verdict": verdict, "headline": verdict.headline} if verdict else {}
+        """The headline and the next step follow the verdict. Scores and flags stay the model's."""
+        if not verdict:
+            return self
+        changes = {"verdict": verdict, "headline": verdict.headline, "next_step": verdict.next_step}
         return self.model_copy(update=changes)
 
     @property
@@ -147,10 +166,12 @@ def headline(suspected: Sequence[str] | None, reasons: Sequence[Review] = ()) ->
     return text[0].upper() + text[1:]
 
 
-def verdict_headline(outcome: Outcome, finding: str) -> str:
+def verdict_headline(outcome: Outcome, found: Sequence[str]) -> str:
+    """`found` has the screen name of each finding."""
     if outcome == "withdrawn":
         return "Withdrawn: disregard this result"
-    return f"Clinician {'confirms' if outcome == 'confirmed' else 'overrules'}: {finding}"
+    verb = "confirms" if outcome == "confirmed" else "overrules"
+    return f"Clinician {verb}: {'; '.join(found) or NO_FINDING}"
 
 
 def short_code(case: str) -> str:

@@ -61,7 +61,7 @@ def test_rescoring_keeps_the_earlier_diagnosis_and_never_clears_a_suspicion(
     run("rescore")
     first, second, third = (each.result for _, each in cases.all_diagnoses(store, case))
     assert [each.bundle for each in (first, second, third)] == [bundle.id, eager.id, bundle.id]
-    assert (first.needs_clinician, len(second.flagged)) == (False, 3)
+    assert (first.needs_clinician, len(second.flagged)) == (False, len(bundle.manifest.named))
     assert third.review_reasons == (Review.SUSPECTED_BEFORE,)
     assert now(store, case).case.verdict == verdict
 

@@ -2,15 +2,18 @@
 
 import json
 import os
+import re
 from datetime import UTC, datetime
 from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageChops, ImageOps
 from playwright.sync_api import expect
 
+from cxrelay.imaging.heat_map import heat_image
+from cxrelay.imaging.reading import decode_film
 from cxrelay.protocol.status import Heartbeat
 from cxrelay.protocol.topics import Address
 from cxrelay.result import short_code
@@ -58,6 +61,7 @@ def film_on(page):
     film = page.get_by_alt_text("The chest X-ray")
     for image in (film, page.get_by_alt_text("Heat map")):
         expect(image).not_to_have_js_property("naturalWidth", 0)
+        expect(image).to_be_visible()
     return film
 
 
@@ -124,8 +128,9 @@ def test_a_verdict_waits_for_a_device_that_is_off(
     )
 
 
-def test_the_heat_lies_on_the_same_anatomy_whatever_the_films_margins_and_shape(up, page, tmp_path):
-    """Where the screen is hottest, the patch of film beneath is looked for in the plain film."""
+def test_the_heat_lies_on_the_frame_that_was_scored_whatever_the_films_margins_and_shape(
+    up, page, encoder, tmp_path
+):
     plain = Image.fromarray(chest(900))
     films = {
         "plain": plain,
@@ -133,51 +138,77 @@ def test_the_heat_lies_on_the_same_anatomy_whatever_the_films_margins_and_shape(
         "wide": plain.resize((plain.width * 13 // 10, plain.height)),
     }
     page.goto(up.entry)
-    places = {}
     for name, pixels in films.items():
         (tmp_path / "in" / f"{name}.png").write_bytes(saved(pixels))
         page.set_viewport_size(PHONE if name == "margins" else {"width": 1300, "height": 800})
         page.goto(up.dashboard)
         page.get_by_role("row", name=f"{name}.png").click()
         film, viewport = film_on(page), page.locator("#viewport").bounding_box()
-        hot = np.asarray(Image.open(BytesIO(film.screenshot())).convert("RGB"), float)
+        hot = Image.open(BytesIO(film.screenshot())).convert("RGB")
         page.keyboard.press("h")
         cold = Image.open(BytesIO(film.screenshot())).convert("L")
         assert cold.width <= viewport["width"] + 2  # all of it is in sight
         assert cold.height <= viewport["height"] + 2
         assert (cold.width / cold.height > 1.2) == (name == "wide")
-        redness = hot[..., 0] - hot[..., 1]
-        rows, columns = np.nonzero(redness > 0.8 * redness.max())
-        sides = [columns < cold.width / 2, columns >= cold.width / 2]
-        spots = [(columns[side].mean(), rows[side].mean()) for side in sides if side.any()]
-        places[name] = [place_in(plain, cold, spot) for spot in spots]
 
-    # RG1's two largest masses, read off the film.
-    masses = np.array([(0.29, 0.53), (0.72, 0.40)])
-    for name, found in places.items():
-        assert all(np.hypot(*(masses - each).T).min() < 0.08 for each in found), (name, places)
+        frame = encoder.frame(decode_film(saved(pixels)))
+        assert likeness(cold, Image.fromarray(frame.pixels)) > 0.9, name
+        heat = page.request.get(page.url.replace("/cases/", "/api/cases/") + "/heat.png").body()
+        red, _, blue = hot.split()
+        opacity = Image.open(BytesIO(heat)).getchannel("A")
+        assert likeness(ImageChops.subtract(red, blue), opacity) > 0.9, name
 
 
-def place_in(whole, part, spot):
-    """Where a spot of `part` lies in `whole`, of which it is some crop at some scale."""
-    target = np.asarray(part.resize((32, 32)), float)[6:, 3:-3].ravel()
-    small, starts, ends = whole.resize((128, 128)), np.arange(0, 21, 3), np.arange(86, 129, 3)
+def likeness(*images):
+    """Their correlation, away from the corners that a picture blacks out."""
+    inner = [np.asarray(each.resize((32, 32)), float)[6:, 3:-3].ravel() for each in images]
+    return np.corrcoef(inner)[0, 1]
 
-    def likeness(box):
-        return np.corrcoef(
-            np.asarray(small.resize((32, 32), box=box), float)[6:, 3:-3].ravel(), target
-        )[0, 1]
 
-    boxes = [
-        (left, top, right, bottom)
-        for left in starts
-        for top in starts
-        for right in ends[-7:]
-        for bottom in ends
-    ]
-    box = np.array(best := max(boxes, key=likeness)) / 128
-    assert likeness(best) > 0.9
-    return box[:2] + np.divide(spot, part.size) * (box[2:] - box[:2])
+def test_a_clinician_reads_an_urgent_case_with_several_findings(site, store, page):
+    add(store)
+    scores = {"effusion": 0.6, "pneumothorax": 0.75, "nodule_or_mass": 0.5}
+    add_picture(store, case := add(store, scores=scores), webp())
+    page.goto(site.link(site.user()))
+    page.locator("[data-row]").first.click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("urgent")
+    rows = page.locator("#scores").get_by_role("row")
+    expect(rows.filter(has_text="Pleural effusion")).to_contain_text(
+        re.compile(r"(?s)flagged.*60%.*40%")
+    )
+    expect(rows.filter(has_text="Pneumothorax")).to_contain_text(
+        re.compile(r"(?s)high not named.*75%.*70%")
+    )
+
+    film, heat, waiting = film_on(page), page.get_by_alt_text("Heat map"), []
+    page.route("**/heat.png*finding=effusion", lambda route: waiting.append(route))
+    page.get_by_label("Show the heat of").select_option("effusion")
+    expect(page.get_by_text("Loading the heat map")).to_be_visible()
+    expect(heat).to_be_hidden()  # or it would pass for the effusion's
+    waiting.pop().continue_()
+    expect(heat).to_be_visible()
+    red, _, blue = Image.open(BytesIO(film.screenshot())).convert("RGB").split()
+    own = heat_image(now(store, case).diagnosis.scores.finding_maps["effusion"]).getchannel("A")
+    assert likeness(ImageChops.subtract(red, blue), own) > 0.9
+    assert page.request.get(f"{site.url}api/cases/{case.id}/heat.png?finding=x").status == 404
+
+    page.get_by_role("button", name="Confirm tuberculosis; pleural effusion").click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Clinician confirms")
+    record = now(store, case).record
+    assert (record.verdict.findings, record.next_step) == (
+        ("tuberculosis", "effusion"),
+        "sputum_test",
+    )
+    page.get_by_text("Change the verdict").click()
+    page.get_by_role("checkbox", name="Tuberculosis").uncheck()
+    page.get_by_role("checkbox", name="Pneumothorax").check()
+    save = page.get_by_role("button", name="Save: pleural effusion; pneumothorax")
+    save.click()
+    expect(page.get_by_role("alert")).to_contain_text("say why")
+    page.get_by_label("Note for the clinic").fill("Air and fluid")
+    save.click()
+    expect(page.locator("#next-step")).to_contain_text("clinician")
+    assert now(store, case).case.verdict.findings == ("effusion", "pneumothorax")
 
 
 def test_the_film_zooms_with_its_heat_map_and_takes_a_window(site, store, page):
@@ -287,8 +318,8 @@ def test_every_page_is_accessible_fits_a_phone_and_shows_markup_as_text(
     if is_full:
         address = Address(MARKUP + "W" * 25, MARKUP)
         flagged, _, clear = (
-            add(store, label, address, under_15=label == "covid")
-            for label in ("tuberculosis", "covid", "normal")
+            add(store, label, address, under_15=label == "covid", scores={"pneumothorax": score})
+            for label, score in (("tuberculosis", 0), ("covid", 0.9), ("normal", 0))
         )
         add_picture(store, flagged, webp())
         judge(store, flagged, "normal", MARKUP + "W" * 200, by=MARKUP)

@@ -20,6 +20,7 @@ from cxrelay_cloud.store.users.accounts import Role
 router = APIRouter(prefix="/api")
 
 Weeks = Annotated[int, Query(ge=1, le=104, description="How many, up to this one.")]
+WhichMap = Annotated[str, Query(description="For this finding alone. Without it, for any lesion.")]
 
 
 class Listing(Filter):
@@ -48,7 +49,7 @@ def get_case(caller: ApiCaller, case_id: Id) -> Record:
 
 @router.get("/cases/{case_id}/film.webp", response_class=Response)
 def get_film(caller: ApiCaller, case_id: Id) -> Response:
-    """The lung frame, if the device has sent it."""
+    """The picture of the lungs, if the device has sent it."""
     case = caller.view_case(case_id, Action.VIEWED_FILM).case
     if picture := pictures.picture(caller.store, case):
         return Response(picture, media_type="image/webp")
@@ -56,9 +57,12 @@ def get_film(caller: ApiCaller, case_id: Id) -> Response:
 
 
 @router.get("/cases/{case_id}/heat.png", response_class=Response)
-def get_heat_map(caller: ApiCaller, case_id: Id) -> Response:
-    """A see-through image, to stretch over the film edge to edge."""
-    heat_map = caller.view_case(case_id).diagnosis.scores.heat_map
+def get_heat_map(caller: ApiCaller, case_id: Id, finding: WhichMap = "") -> Response:
+    """A see-through image, to stretch over the picture edge to edge."""
+    scores = caller.view_case(case_id).diagnosis.scores
+    if not (heat_map := scores.finding_maps.get(finding) if finding else scores.heat_map):
+        own = ", ".join(scores.finding_maps) or "none"
+        raise HTTPException(404, f"The findings with a heat map in this case are: {own}.")
     return Response(heat_png(heat_map), media_type="image/png")
 
 

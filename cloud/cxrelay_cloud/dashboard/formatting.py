@@ -6,8 +6,10 @@ from cxrelay.result import short_code
 
 
 def score(share: float) -> str:
-    """A score is never shown as certain."""
-    return ">99%" if share > 0.99 else "<1%" if share < 0.01 else f"{share:.0%}"
+    """A score is never shown as certain. A low one keeps a decimal, as thresholds can be low."""
+    if share < 0.0995:
+        return "<0.1%" if share < 0.001 else f"{share:.1%}"
+    return ">99%" if share > 0.99 else f"{share:.0%}"
 
 
 def percent(share: float | None) -> str:

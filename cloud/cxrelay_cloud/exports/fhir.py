@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from cxrelay.model.manifest import Manifest
 from cxrelay.result import Verdict
 from cxrelay_cloud.store import Store, bundles
 from cxrelay_cloud.store.cases import Details
@@ -34,25 +35,26 @@ def write(store: Store, pages: Iterator[list[Details]]) -> Iterator[bytes]:
             if (bundle := str(each.diagnosis.result.bundle)) not in described:
                 described.add(bundle)
                 resources.append(_algorithm(bundle))
-            resources += _report(each, bundles.findings(manifests[bundle]))
+            resources += _report(each, manifests[bundle])
         entries = ({"fullUrl": f"urn:uuid:{each['id']}", "resource": each} for each in resources)
         yield opening + b",\n".join(map(to_json, entries))
     yield b"\n]}\n" if described else b"}\n"  # FHIR allows no empty array
 
 
-def _report(details: Details, findings: dict[str, str]) -> list[Resource]:
+def _report(details: Details, manifest: Manifest) -> list[Resource]:
     case = details.case
     result = details.diagnosis.result
     verdict = details.case.verdict
-    assert result.probabilities
     scores = [_score(details, "abnormality", "any abnormality", result.abnormality or 0)]
-    for label, words in findings.items():
-        code = "POS" if label in result.flagged else "NEG"
+    for finding, value in details.finding_scores(manifest).items():
+        # A finding that is not named is never flagged, so "negative" would mislead.
+        code = "POS" if finding in result.flagged else "NEG" if finding in manifest.named else "IND"
         flag = {"coding": [{"system": f"{HL7}/v3-ObservationInterpretation", "code": code}]}
-        score = _score(details, f"finding/{label}", words, result.probabilities[label])
+        score = _score(details, f"finding/{finding}", manifest.findings[finding], value)
         scores.append(score | {"interpretation": [flag]})
 
     report = _resource("DiagnosticReport", f"{case.address}/{case.key}") | {
+        "extension": [{"url": f"{OURS}:next-step", "valueCode": (verdict or result).next_step}],
         "identifier": [{"system": f"{OURS}:case", "value": case.key}],
         "status": _status(verdict),
         "category": [RADIOLOGY],
@@ -66,18 +68,19 @@ def _report(details: Details, findings: dict[str, str]) -> list[Resource]:
     if verdict:
         report["resultsInterpreter"] = [{"type": "Practitioner", "display": verdict.by}]
     if verdict and verdict.label:
-        report["conclusionCode"] = [_concept("label", verdict.label, verdict.headline)]
+        codes = verdict.findings or [verdict.label]
+        report["conclusionCode"] = [_concept("label", code, verdict.headline) for code in codes]
     return [report, *scores]
 
 
-def _score(details: Details, code: str, words: str, chance: float) -> Resource:
+def _score(details: Details, code: str, words: str, probability: float) -> Resource:
     case = details.case
     score = _resource("Observation", f"{case.address}/{case.key}/{code}") | {
         "status": _status(case.verdict),
         "category": [IMAGING],
         "code": _concept("score", code, f"Model's score: {words}"),
         "effectiveDateTime": case.received_at.isoformat(timespec="seconds"),
-        "valueQuantity": {"value": round(100 * chance, 4)} | PERCENT,
+        "valueQuantity": {"value": round(100 * probability, 4)} | PERCENT,
         "device": _reference(_algorithm(str(details.diagnosis.result.bundle))),
     }
     if case.verdict:  # so that whoever reads a score alone learns that it was overruled

@@ -22,12 +22,14 @@ FORMULA = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[ \"]*[=+\-@\uff1d\uff0b\uff0d\uff
 def write(store: Store, pages: Iterator[list[Details]]) -> Iterator[bytes]:
     manifests = bundles.manifests(store).values()
     labels = sorted({label for manifest in manifests for label in manifest.labels})
-    findings = sorted(bundles.findings(*manifests))
+    findings = sorted(bundles.known_findings(*manifests))
     header = [
         *COLUMNS,
         *(f"probability_{label}" for label in labels),
         *(f"verdict_{name}" for name in VERDICT_COLUMNS),
         *(f"lab_{finding}" for finding in findings),
+        *(f"finding_{finding}" for finding in findings),
+        *("verdict_findings", "next_step"),
     ]
     yield codecs.BOM_UTF8 + as_csv([header])  # without which Excel does not take it for UTF-8
     for page in pages:
@@ -47,10 +49,14 @@ def _row(details: Details, labels: list[str], findings: list[str]) -> list[objec
     record["code"] = short_code(details.case.key)
     for name in ("flagged", "review_reasons"):
         record[name] = ", ".join(record[name])
+    verdict = record["verdict"] or {}
     labs = {lab.finding: "positive" if lab.positive else "negative" for lab in details.labs}
     return [
         *(record[name] for name in COLUMNS),
         *map(record["probabilities"].get, labels),
-        *map((record["verdict"] or {}).get, VERDICT_COLUMNS),
+        *map(verdict.get, VERDICT_COLUMNS),
         *map(labs.get, findings),
+        *map((record["findings"] or {}).get, findings),
+        ", ".join(verdict.get("findings", ())),
+        record["next_step"],
     ]

@@ -8,11 +8,13 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from cxrelay.errors import CxrelayError
-from cxrelay.model.bundle import MANIFEST, Bundle, Manifest
+from cxrelay.findings import FINDINGS
+from cxrelay.model.bundle import MANIFEST, Bundle
 from cxrelay.model.bundle_copy import checked_files
+from cxrelay.model.manifest import Manifest
 from cxrelay.runtime.files import write_durably
 from cxrelay_cloud.store import Store
-from cxrelay_cloud.store.database import upsert
+from cxrelay_cloud.store.database import insert_new, upsert
 from cxrelay_cloud.store.database.schema import bundles, servings
 
 EVERY_SITE = ""
@@ -29,8 +31,11 @@ class Served:
         return self.general | self.own.get(site, {})
 
 
-def publish(store: Store, bundle: Bundle, site: str = EVERY_SITE) -> None:
-    """A site that is given what all others have follows them again from then on."""
+def publish(store: Store, bundle: Bundle, site: str = EVERY_SITE, *, replace: bool = True) -> None:
+    """Without `replace`, a bundle that already serves the stem keeps its place.
+
+    A site that is given the general bundle follows later general bundles again.
+    """
     general = served(store).general.get(bundle.stem_id)
     if site and not general:
         raise CxrelayError(
@@ -48,7 +53,8 @@ def publish(store: Store, bundle: Bundle, site: str = EVERY_SITE) -> None:
         if site and bundle.id == general:
             db.execute(servings.delete().filter_by(**where))
         else:
-            db.execute(upsert(db, servings, which), which | where)
+            serving = upsert(db, servings, which) if replace else insert_new(db, servings)
+            db.execute(serving, which | where)
 
 
 def served(store: Store) -> Served:
@@ -65,14 +71,14 @@ def manifests(store: Store) -> dict[str, Manifest]:
         return {bundle: Manifest.model_validate_json(text) for bundle, text in db.execute(query)}
 
 
-def findings(*each_of: Manifest) -> dict[str, str]:
-    """Their labels but the normal one, with their names on screens."""
-    return {
-        label: name
-        for manifest in each_of
-        for label, name in manifest.labels.items()
-        if label != manifest.normal
-    }
+def scored_findings(*each_of: Manifest) -> dict[str, str]:
+    """The findings that these bundles score, with their screen names."""
+    return {key: name for manifest in each_of for key, name in manifest.findings.items()}
+
+
+def known_findings(*each_of: Manifest) -> dict[str, str]:
+    """What a clinician or a lab can find: it need not be anything that a bundle scores."""
+    return FINDINGS | scored_findings(*each_of)
 
 
 def fetch(store: Store, bundle_id: str, folder: Path) -> Bundle:

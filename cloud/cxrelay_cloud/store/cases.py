@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from cxrelay.model.diagnosis import Diagnosis
+from cxrelay.model.manifest import Manifest
 from cxrelay.protocol.topics import Address, Identity
 from cxrelay.result import Result, Review, Verdict
 from cxrelay_cloud.store import Store
@@ -30,8 +31,13 @@ class State(StrEnum):
 
 
 class Rank(IntEnum):
-    """The most urgent first."""
+    """A case's place in the worklist, the most urgent first.
 
+    The numbers are stored, so a new rank takes a new number.
+    """
+
+    URGENT_SUSPECTED = -2
+    URGENT = -1  # with no finding flagged
     SUSPECTED = 0
     ABNORMAL = 1  # or suspected by an earlier result
     DOUBTFUL = 2  # sent to review for another reason
@@ -39,11 +45,17 @@ class Rank(IntEnum):
 
     @classmethod
     def of(cls, result: Result) -> Rank:
+        if Review.URGENT in result.review_reasons:
+            return cls.URGENT_SUSPECTED if result.flagged else cls.URGENT
         if result.flagged:
             return cls.SUSPECTED
         if {Review.ABNORMAL, Review.SUSPECTED_BEFORE} & set(result.review_reasons):
             return cls.ABNORMAL
         return cls.DOUBTFUL if result.needs_review else cls.CLEAR
+
+
+URGENT_RANKS = (Rank.URGENT_SUSPECTED, Rank.URGENT)
+FLAGGED_RANKS = (Rank.URGENT_SUSPECTED, Rank.SUSPECTED)
 
 
 @dataclass(frozen=True)
@@ -112,6 +124,12 @@ class Details:
     case: Case
     diagnosis: Diagnosis  # the latest
     labs: list[Lab]
+
+    def finding_scores(self, manifest: Manifest) -> dict[str, float]:
+        """A case that 0.1.0 stored has only its labels' probabilities, which serve as scores."""
+        result = self.diagnosis.result
+        scores = result.findings or result.probabilities or {}
+        return {finding: scores[finding] for finding in manifest.findings}
 
     @property
     def record(self) -> Record:
@@ -229,7 +247,7 @@ def diagnosis_row(case_id: int, edition: int, diagnosis: Diagnosis, at: datetime
 def _summary(result: Result) -> dict[str, Any]:
     return {
         "rank": Rank.of(result).value,
-        "flagged": "".join(f"\n{label}\n" for label in result.flagged),
+        "flagged": "".join(f"\n{finding}\n" for finding in result.flagged),
         "headline": result.headline,
         "abnormality": result.abnormality,
         "bundle": result.bundle,

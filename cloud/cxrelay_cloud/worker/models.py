@@ -1,4 +1,4 @@
-"""The bundles that a worker serves, loaded when a study first needs them."""
+"""The bundles that a worker serves, each loaded when a case first needs it."""
 
 import logging
 import time
@@ -10,7 +10,7 @@ import numpy as np
 
 from cxrelay.errors import CxrelayError, StorageError
 from cxrelay.imaging.framing import WHOLE
-from cxrelay.model.bundle import Bundle
+from cxrelay.model.bundle import DEFAULT_BUNDLE, MANIFEST, Bundle
 from cxrelay.model.diagnosis import Diagnoser
 from cxrelay.protocol.messages import Features
 from cxrelay.settings.schema import Settings
@@ -18,6 +18,7 @@ from cxrelay_cloud.store import Store, bundles
 
 log = logging.getLogger(__name__)
 
+SHIPPED = DEFAULT_BUNDLE.parent  # today's bundle, and those that earlier releases shipped
 MOST_LOADED = 8
 SETTING = "bundle_setting"  # the bundle that a worker's settings last named
 RETRY_S = 60  # for a bundle that would not load
@@ -28,21 +29,28 @@ class Models:
         self._store = store
         self._load = lru_cache(MOST_LOADED)(partial(_fetched, store))
         self._broken_until: dict[str, float] = {}
+        self._shipped = _shipped_bundles()
         self.served = bundles.Served({}, {})
 
     @property
     def stems(self) -> list[bytes]:
-        """Those whose features can be diagnosed."""
-        return [stem for stem, bundle in self.served.general.items() if self._works(bundle)]
+        """The stems whose features can be diagnosed."""
+        return [
+            stem for stem, bundle in self._ids_at(bundles.EVERY_SITE).items() if self._works(bundle)
+        ]
 
     def refresh(self) -> None:
         self.served = bundles.served(self._store)
 
     def diagnoser(self, site: str, stem: bytes) -> Diagnoser | None:
-        bundle = self.served.at(site).get(stem)
+        bundle = self._ids_at(site).get(stem)
         if not bundle or not self._works(bundle):
             return None
         try:
+            if stem not in self.served.at(site):
+                _publish_shipped(self._store, self._shipped[stem])
+                self.refresh()
+                bundle = self.served.at(site)[stem]
             return self._load(bundle)
         except StorageError:
             raise
@@ -51,17 +59,26 @@ class Models:
             self._broken_until[bundle] = time.monotonic() + RETRY_S
             return None
 
+    def _ids_at(self, site: str) -> dict[bytes, str]:
+        """By stem. A shipped bundle serves a stem that has no published one."""
+        return {stem: bundle.id for stem, bundle in self._shipped.items()} | self.served.at(site)
+
     def _works(self, bundle: str) -> bool:
         return self._broken_until.get(bundle, 0) < time.monotonic()
 
 
 def publish(store: Store, bundle: Bundle, site: str = bundles.EVERY_SITE) -> None:
     _smoke_tested(bundle)
+    if site and (shipped := _shipped_bundles().get(bundle.stem_id)):
+        _publish_shipped(store, shipped)  # a site's own bundle needs a general one behind it
     bundles.publish(store, bundle, site)
 
 
 def publish_at_start(store: Store, settings: Settings) -> None:
-    """Only where its stem has none, or the setting is new: a restart undoes no publication."""
+    """Publishes the `bundle` setting if it is new, or if its stem has no bundle.
+
+    So a restart never undoes a publication.
+    """
     bundle = Bundle(settings.bundle)
     is_new = "bundle" in settings.model_fields_set and store.fact(SETTING) != bundle.id
     if is_new or bundle.stem_id not in bundles.served(store).general:
@@ -70,13 +87,26 @@ def publish_at_start(store: Store, settings: Settings) -> None:
         store.set_fact(SETTING, bundle.id)
 
 
+def _shipped_bundles() -> dict[bytes, Bundle]:
+    """By stem. Of two for one stem the last name wins, and `default` sorts after any version."""
+    shipped = (Bundle(manifest.parent) for manifest in sorted(SHIPPED.glob(f"*/{MANIFEST}")))
+    return {bundle.stem_id: bundle for bundle in shipped}
+
+
+def _publish_shipped(store: Store, bundle: Bundle) -> None:
+    """It never replaces a bundle, even one that is published at the same moment."""
+    if bundle.stem_id not in bundles.served(store).general:
+        bundles.publish(store, bundle, replace=False)
+        log.info("Published the shipped bundle %s, as its stem had none.", bundle.id)
+
+
 def _fetched(store: Store, bundle_id: str) -> Diagnoser:
     with TemporaryDirectory() as folder:
         return _smoke_tested(bundles.fetch(store, bundle_id, Path(folder)))
 
 
 def _smoke_tested(bundle: Bundle) -> Diagnoser:
-    """After one study it has read all that it needs from its folder."""
+    """Runs the bundle once, after which it needs its folder no more."""
     try:
         blank = bundle.codec.encode(np.zeros(bundle.manifest.feature_shape, np.int8))
         diagnoser = Diagnoser(bundle)

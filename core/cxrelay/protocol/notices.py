@@ -1,6 +1,6 @@
 """What the cloud tells a device long after its reply, and how the device confirms it."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -22,8 +22,11 @@ class Notice(Payload):
     wants_picture: bool = False
 
     def pack(self) -> bytes:
-        """Without the later keys that it does not use, as a device confirms no unknown key."""
-        keys = {"format", "verdict", "wants_picture", *self.model_fields_set}
+        """Leaves out the newer keys that are not set, as a device confirms no unknown key."""
+        keys: dict[str, Any] = dict.fromkeys(
+            ("format", "wants_picture", *self.model_fields_set), True
+        )
+        keys["verdict"] = {"amends", *self.verdict.model_fields_set} if self.verdict else True
         return self.model_dump_json(include=keys).encode()
 
 

@@ -1,4 +1,4 @@
-"""What the cloud has learnt to say since the first release, and how older devices are told it.
+"""What was added to messages since the first release, and how it is worded for older devices.
 
 A device's heartbeat gives the number of the vocabulary that it reads. The first release gives none,
 and reads 1. It ignores a reply with a review reason that it does not know, and drops a key that it
@@ -44,13 +44,24 @@ class NewNoticeKey:
     as_verdict: Callable[[Notice, str], Verdict | None]
 
 
+@dataclass(frozen=True)
+class NewVerdictKey:
+    """An older device does not get it, so the verdict's headline must say the same in words."""
+
+    since: int
+    key: str
+
+
+type Addition = NewReason | NewResultKey | NewNoticeKey | NewVerdictKey
+
 _TO_DO = {NextStep.SPUTUM_TEST: "test sputum"}  # a released headline implies the other steps
 
 # One row for each. `since` is one more than that of the last release. Rows are never removed.
-ADDITIONS: list[NewReason | NewResultKey | NewNoticeKey] = [
+ADDITIONS: list[Addition] = [
     NewReason(2, Review.URGENT),
     NewResultKey(2, "findings"),
     NewResultKey(2, "next_step", lambda result: _TO_DO.get(result.next_step)),
+    NewVerdictKey(2, "findings"),
 ]
 
 
@@ -59,7 +70,7 @@ def latest() -> int:
 
 
 def reply_for(vocabulary: int, reply: Reply) -> Reply:
-    """What is reworded travels too, as a device's first studies can overtake its heartbeat."""
+    """The original travels too, as a device's first cases can overtake its heartbeat."""
     if not (result := reply.result):
         return reply
     for each in _after(vocabulary):
@@ -90,11 +101,17 @@ def notice_for(vocabulary: int, notice: Notice, model_headline: str) -> Notice:
         else:
             del fields[each.key]
             verdict = _over(verdict, each.as_verdict(notice, model_headline))
+    for each in ADDITIONS:
+        if isinstance(each, NewVerdictKey) and verdict and each.key in verdict.model_fields_set:
+            if each.since <= vocabulary:
+                needed = max(needed, each.since)
+            else:
+                verdict = Verdict(**verdict.model_dump(exclude={each.key}, exclude_unset=True))
     return type(notice)(**fields | {"format": needed, "verdict": verdict})
 
 
 def read_reply(payload: bytes) -> Reply:
-    """Raises ValueError if it is beyond this device. A result keeps its unknown keys."""
+    """Raises ValueError if this device cannot read it. A result keeps its unknown keys."""
     reply = Reply.model_validate_json(payload)
     if reply.result and reply.original and reply.vocabulary and reply.vocabulary <= latest():
         result = reply.result.model_dump() | reply.original
@@ -103,14 +120,14 @@ def read_reply(payload: bytes) -> Reply:
 
 
 def read_notice(payload: bytes) -> Notice:
-    """Raises ValueError if any of it is beyond this device, as a receipt confirms the whole."""
+    """Raises ValueError if this device cannot read all of it, as a receipt confirms the whole."""
     notice = Notice.model_validate_json(payload, extra="forbid")
     if notice.format > latest():
         raise ValueError(f"the notice has format {notice.format}")
     return notice
 
 
-def _after(vocabulary: int) -> list[NewReason | NewResultKey | NewNoticeKey]:
+def _after(vocabulary: int) -> list[Addition]:
     """The newest first, as it may be reworded into one that is also too new."""
     later = (each for each in ADDITIONS if each.since > vocabulary)
     return sorted(later, key=lambda each: -each.since)

@@ -14,6 +14,7 @@ from cxrelay.protocol.vocabulary import (
     NewNoticeKey,
     NewReason,
     NewResultKey,
+    NewVerdictKey,
     notice_for,
     read_notice,
     read_reply,
@@ -45,6 +46,7 @@ def _later_cloud():
         NewResultKey(2, "errand", lambda result: result.errand),
         NewResultKey(2, "scores"),
         NewNoticeKey(2, "cultures", positive),
+        NewVerdictKey(2, "findings"),
     ]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(vocabulary, "ADDITIONS", rows)
@@ -116,3 +118,15 @@ def test_a_notice_has_a_later_format_only_if_it_uses_a_later_key(cultures, needs
     notice = notice_for(3, LaterNotice(case=CASE, number=1, cultures=cultures), "Clear")
     sent = json.loads(notice.pack())
     assert (sent["format"], sent["verdict"], "cultures" in sent) == (needs, None, needs == 2)
+
+
+@pytest.mark.parametrize("reads", [1, 2])
+def test_a_new_key_of_a_verdict_goes_only_to_a_device_that_reads_it(reads):
+    judged = verdict("Effusion; a mass").model_copy(update={"findings": ("effusion", "other")})
+    sent = json.loads(
+        notice_for(reads, LaterNotice(case=CASE, number=1, verdict=judged), "").pack()
+    )
+    assert (sent["format"], sent["verdict"]["headline"]) == (reads, judged.headline)
+    assert {*Verdict.model_fields} - sent["verdict"].keys() == (
+        {"findings"} if reads == 1 else set()
+    )

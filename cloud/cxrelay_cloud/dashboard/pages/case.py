@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Response
+from pydantic import Field
 
 from cxrelay.errors import InvalidError
 from cxrelay.model.decision import MAX_DISAGREEMENT
+from cxrelay.next_step import next_step_words
 from cxrelay.result import REVIEW_WORDS, Review
 from cxrelay_cloud.dashboard import api
 from cxrelay_cloud.dashboard.auth import Caller, Id, PageCaller
@@ -21,17 +23,33 @@ from cxrelay_cloud.store.clinical.reviews import (
     Withdrawal,
 )
 from cxrelay_cloud.store.clinical.worklist import Filter
+from cxrelay_cloud.store.database.text import Line, Note
 
 router = APIRouter(prefix="/cases/{case_id}")
 
 WHY = {
     Review.TRIAL: "The bundle is from a trial of training, and its scores mean nothing.",
-    Review.ABNORMAL: "The model sees something wrong, but no finding reaches its threshold.",
+    Review.URGENT: "The score for pneumothorax is high. Look for one before anything else.",
+    Review.ABNORMAL: "The model sees something wrong, but flags no finding that it may name.",
     Review.SUSPECTED_BEFORE: "The clinic may have seen an earlier result that flagged a finding.",
     Review.CHILD: "The model is not to be trusted on a child's chest.",
     Review.OUT_OF_DISTRIBUTION: "Its scores may mean little on such a film.",
     Review.DISAGREEMENT: f"Two members differ by over {MAX_DISAGREEMENT * 100:.0f} points.",
 }
+
+
+class VerdictForm(Change):
+    """A button with a `label`, such as "No finding", counts for more than the ticked boxes."""
+
+    findings: list[Line] = Field([], max_length=100)
+    label: Line = ""
+    note: Note = ""
+
+    @property
+    def judgement(self) -> Judgement:
+        if self.label:
+            return Judgement(revision=self.revision, label=self.label, note=self.note)
+        return Judgement(revision=self.revision, findings=self.findings, note=self.note)
 
 
 @router.get("")
@@ -50,8 +68,8 @@ def next_case(caller: PageCaller, case_id: Id) -> Response:
 
 
 @router.post("/verdict")
-def give_verdict(caller: PageCaller, case_id: Id, change: Annotated[Judgement, Form()]) -> Response:
-    return _submit(api.give_verdict, caller, case_id, change)
+def give_verdict(caller: PageCaller, case_id: Id, form: Annotated[VerdictForm, Form()]) -> Response:
+    return _submit(api.give_verdict, caller, case_id, form.judgement)
 
 
 @router.post("/lab")
@@ -110,9 +128,11 @@ def _page(caller: Caller, case_id: int, status: int = 200, **more: Any) -> Respo
         scores=details.diagnosis.scores,
         labs=details.labs,
         manifest=manifest,
-        findings=bundles.findings(manifest),
+        finding_scores=details.finding_scores(manifest),
+        next_step=next_step_words(details.record),
+        findings=bundles.known_findings(manifest),
         choices=reviews.choices(manifest),
-        agreeing=reviews.agreeing(details, manifest),
+        suggested=reviews.suggested(details),
         reasons=[
             (REVIEW_WORDS[each], WHY[each]) for each in details.diagnosis.result.review_reasons
         ],

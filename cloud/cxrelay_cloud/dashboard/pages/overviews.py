@@ -1,6 +1,7 @@
 """The worklist, the fleet and the programme, and the stream that keeps them live."""
 
 from collections import Counter
+from collections.abc import Callable
 from itertools import takewhile
 from typing import Annotated, Literal
 
@@ -10,7 +11,7 @@ from fastapi.responses import StreamingResponse
 from cxrelay_cloud.dashboard.api import Listing, Weeks
 from cxrelay_cloud.dashboard.auth import PageCaller, session_user
 from cxrelay_cloud.dashboard.context import context_of
-from cxrelay_cloud.store import bundles
+from cxrelay_cloud.store import Store, bundles
 from cxrelay_cloud.store.clinical import programme, worklist
 from cxrelay_cloud.store.clinical.programme import Tally
 from cxrelay_cloud.store.database.text import Line
@@ -38,7 +39,7 @@ def worklist_page(caller: PageCaller, wanted: Annotated[Listing, Query()]) -> Re
         waiting=worklist.waiting(store, sites),
         most_counted=worklist.MOST_COUNTED,
         sites=devices.site_names(store, sites),
-        findings=bundles.findings(*bundles.manifests(store).values()),
+        findings=_finding_names(store, bundles.scored_findings),
     )
 
 
@@ -76,7 +77,7 @@ def programme_page(
             for name in order[(page - 1) * ROWS : page * ROWS]
         ],
         labs=found.labs,
-        findings=bundles.findings(*bundles.manifests(store).values()),
+        findings=_finding_names(store, bundles.known_findings),
         site=site,
         sites=sites,
         weeks=weeks,
@@ -95,6 +96,15 @@ def events(caller: PageCaller, about: Literal["cases", "fleet"] = "cases") -> Re
     return StreamingResponse(
         changes, headers={"X-Accel-Buffering": "no"}, media_type="text/event-stream"
     )
+
+
+def _finding_names(store: Store, of: Callable[..., dict[str, str]]) -> dict[str, str]:
+    """A finding that no bundle names is marked, so that "never flagged" is not read as absent."""
+    manifests = bundles.manifests(store).values()
+    named = {finding for manifest in manifests for finding in manifest.named}
+    return {
+        key: name if key in named else f"{name} (not named)" for key, name in of(*manifests).items()
+    }
 
 
 def _quiet_weeks(tallies: list[Tally]) -> int:

@@ -9,7 +9,7 @@ from operator import attrgetter
 import sqlalchemy as sa
 
 from cxrelay_cloud.store import Store
-from cxrelay_cloud.store.cases import Rank, State, week_of
+from cxrelay_cloud.store.cases import FLAGGED_RANKS, State, week_of
 from cxrelay_cloud.store.database.schema import cases, labs
 from cxrelay_cloud.store.fleet import devices
 from cxrelay_cloud.store.sites import Sites, within
@@ -61,7 +61,7 @@ def programme(store: Store, sites: Sites, week_count: int) -> Programme:
     )
     sums = (
         sa.func.count(),
-        sa.func.count().filter(c.rank == Rank.SUSPECTED),
+        sa.func.count().filter(c.rank.in_(FLAGGED_RANKS)),
         sa.func.count(c.agreed),
         sa.func.coalesce(sa.func.sum(c.agreed), 0),
         sa.func.coalesce(sa.func.sum(c.waited_s), 0),

@@ -1,4 +1,4 @@
-"""What clinicians do to a case. Each change names the revision that its maker had seen."""
+"""What clinicians do to a case. Each change names the revision that the clinician saw."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Any
@@ -7,13 +7,14 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
 from cxrelay.errors import CxrelayError, InvalidError
+from cxrelay.findings import OTHER, TUBERCULOSIS
 from cxrelay.model.manifest import Manifest
 from cxrelay.protocol.topics import Kind
 from cxrelay.result import Outcome, Verdict, verdict_headline
 from cxrelay_cloud.store import Store, audit
 from cxrelay_cloud.store.audit import Action
 from cxrelay_cloud.store.blobs import case_blob
-from cxrelay_cloud.store.bundles import findings, manifests
+from cxrelay_cloud.store.bundles import known_findings, manifests
 from cxrelay_cloud.store.cases import Case, Details, Rank, State
 from cxrelay_cloud.store.clinical import notices
 from cxrelay_cloud.store.database import upsert
@@ -21,7 +22,7 @@ from cxrelay_cloud.store.database.schema import cases, labs, metadata
 from cxrelay_cloud.store.database.text import Line, Note
 from cxrelay_cloud.store.fleet import held
 
-OTHER = "@other"  # in place of a label
+OTHER_LABEL = "@other"  # how a judgement's `label` says `other`
 ERASED_ROW = {
     **{"state": State.ERASED, "rank": Rank.CLEAR, "abnormality": 0, "wants_picture": False},
     **dict.fromkeys(("flagged", "headline", "bundle"), ""),
@@ -30,7 +31,7 @@ ERASED_ROW = {
 
 
 class ConflictError(CxrelayError):
-    """Someone else was first."""
+    """Someone else changed the case first."""
 
 
 class Change(BaseModel):
@@ -38,7 +39,15 @@ class Change(BaseModel):
 
 
 class Judgement(Change):
-    label: Line = Field(description=f"A label, or `{OTHER}` for another abnormality.")
+    """Give either `findings` or `label`."""
+
+    findings: Annotated[list[Line], Field(max_length=100)] | None = Field(
+        None,
+        description=f"All that you find, with `{OTHER}` for another abnormality. It can be empty.",
+    )
+    label: Line | None = Field(
+        None, description=f"One finding, `{OTHER_LABEL}`, or the bundle's normal label."
+    )
     note: Note = Field("", description="Needed to overrule. The clinic sees it.")
 
 
@@ -53,15 +62,18 @@ class LabResult(Change):
 
 
 def choices(manifest: Manifest) -> dict[str, str]:
-    """What a clinician can conclude, and in what words."""
-    return findings(manifest) | {OTHER: "another abnormality", manifest.normal: "no finding"}
+    """What a clinician can find, with screen names, in the order of a verdict.
+
+    Tuberculosis leads, so that a program which reads only a verdict's `label` never misses it.
+    """
+    known = known_findings(manifest)
+    return {TUBERCULOSIS: known[TUBERCULOSIS]} | known | {OTHER: "another abnormality"}
 
 
-def agreeing(details: Details, manifest: Manifest) -> tuple[str, ...]:
-    """The conclusions that confirm the model's."""
-    if details.case.rank is Rank.ABNORMAL:
-        return (OTHER,)
-    return details.diagnosis.result.flagged or (manifest.normal,)
+def suggested(details: Details) -> tuple[str, ...]:
+    """The findings of a verdict that simply confirms the model."""
+    is_abnormal = details.case.rank in (Rank.URGENT, Rank.ABNORMAL)
+    return (OTHER,) if is_abnormal else details.diagnosis.result.flagged
 
 
 def manifest_of(store: Store, details: Details) -> Manifest:
@@ -71,13 +83,15 @@ def manifest_of(store: Store, details: Details) -> Manifest:
 def judge(store: Store, details: Details, by: str, change: Judgement) -> None:
     manifest, case = manifest_of(store, details), details.case
     _require_revision(case, change)
-    if not (words := choices(manifest).get(change.label)):
-        raise InvalidError(f"Choose one of: {', '.join(choices(manifest))}.")
-    agrees = change.label in agreeing(details, manifest)
+    offered, ticked = choices(manifest), _ticked(change, manifest)
+    found = {key: name for key, name in offered.items() if key in ticked}
+    agrees = _confirms(details, ticked, is_complete=change.label is None)
     if not agrees and not change.note:
         raise InvalidError("To overrule the model, say why in the note.")
-    label = None if change.label == OTHER else change.label
-    verdict = _verdict(case, "confirmed" if agrees else "overruled", label, words, by, change.note)
+    label = next(iter(found), manifest.normal)
+    if label == OTHER and OTHER not in manifest.labels:
+        label = None
+    verdict = _verdict(case, "confirmed" if agrees else "overruled", label, found, by, change.note)
     waited = sa.func.coalesce(
         cases.c.waited_s, int((verdict.at - case.received_at).total_seconds())
     )
@@ -89,13 +103,13 @@ def withdraw(store: Store, case: Case, by: str, change: Withdrawal) -> None:
     _require_revision(case, change)
     if not change.note:
         raise InvalidError("To withdraw the case, say why in the note.")
-    verdict = _verdict(case, "withdrawn", None, "", by, change.note)
+    verdict = _verdict(case, "withdrawn", None, {}, by, change.note)
     _give(store, case, verdict, Action.WITHDREW, {"state": State.WITHDRAWN, "agreed": None})
 
 
 def add_lab(store: Store, details: Details, by: str, change: LabResult) -> None:
     """It replaces an earlier one for the same finding, which stays in the history."""
-    known = findings(manifest_of(store, details))
+    known = known_findings(manifest_of(store, details))
     case = details.case
     _require_revision(case, change)
     if change.finding not in known:
@@ -137,13 +151,34 @@ def erase(store: Store, case: Case, by: str) -> None:
     store.database.forget_deleted()
 
 
+def _ticked(change: Judgement, manifest: Manifest) -> set[str]:
+    """The findings that a judgement gives, in either of its two forms."""
+    if (change.findings is None) == (change.label is None):
+        raise InvalidError("Give either `findings` or `label`.")
+    if change.label == manifest.normal:
+        return set()
+    given = [change.label] if change.label is not None else change.findings or []
+    ticked = {OTHER if each == OTHER_LABEL else each for each in given}
+    if not ticked <= choices(manifest).keys():
+        raise InvalidError(f"Choose among these findings: {', '.join(choices(manifest))}.")
+    return ticked
+
+
+def _confirms(details: Details, found: set[str], *, is_complete: bool) -> bool:
+    """A list of findings must keep every flagged one. A lone label says nothing of the others."""
+    if flagged := set(details.diagnosis.result.flagged):
+        return flagged <= found if is_complete else bool(flagged & found)
+    return bool(found) == bool(suggested(details))
+
+
 def _verdict(
-    case: Case, outcome: Outcome, label: str | None, words: str, by: str, note: str
+    case: Case, outcome: Outcome, label: str | None, found: dict[str, str], by: str, note: str
 ) -> Verdict:
     return Verdict(
         outcome=outcome,
         label=label,
-        headline=verdict_headline(outcome, words),
+        headline=verdict_headline(outcome, list(found.values())),
+        findings=tuple(found),
         model_headline=case.headline,
         note=note,
         by=by,

@@ -10,12 +10,12 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.bundles import Served
-from cxrelay_cloud.store.cases import Case, Rank, State
+from cxrelay_cloud.store.cases import FLAGGED_RANKS, URGENT_RANKS, Case, Rank, State
 from cxrelay_cloud.store.database.schema import cases
 from cxrelay_cloud.store.database.text import Line
 from cxrelay_cloud.store.sites import Sites, within
 
-REVIEW, NONE = "@review", "@none"  # in place of a finding
+URGENT, REVIEW, NONE = "@urgent", "@review", "@none"  # in place of a finding
 MOST_COUNTED = 200  # so that a page costs the same however long the queue is
 AS_READ_OUT = str.maketrans("oil", "011", "- ")
 
@@ -25,7 +25,9 @@ class Filter(BaseModel):
 
     site: Line | None = None
     finding: Line | None = Field(
-        None, description=f"A flagged label, `{REVIEW}` for review alone, or `{NONE}` for neither."
+        None,
+        description=f"A flagged finding; `{URGENT}` for urgent cases; `{REVIEW}` for those in "
+        f"review with nothing flagged; or `{NONE}` for those that passed.",
     )
     state: Literal["open", "reviewed", "withdrawn", "all"] = Field(
         "all", description="`open` lists the most urgent first; the others, the newest first."
@@ -82,7 +84,7 @@ def count(store: Store, wanted: Filter, *also: sa.ColumnElement[bool]) -> int:
 
 
 def outdated(served: Served) -> sa.ColumnElement[bool]:
-    """Diagnosed by a bundle that their site is no longer served."""
+    """The condition for cases whose bundle is no longer the one served at their site."""
     site, bundle = cases.c.site, cases.c.bundle
     return sa.or_(
         site.not_in([*served.own]) & bundle.not_in([*served.general.values()]),
@@ -104,13 +106,15 @@ def _matching(sites: Sites, wanted: Filter) -> sa.Select[Any]:
     tests.append(c.state != State.ERASED if wanted.state == "all" else c.state == wanted.state)
     if wanted.site:
         tests.append(site == wanted.site)
-    if wanted.finding == REVIEW:
-        tests.append(c.rank.in_([Rank.ABNORMAL, Rank.DOUBTFUL]))
+    if wanted.finding == URGENT:
+        tests.append(c.rank.in_(URGENT_RANKS))
+    elif wanted.finding == REVIEW:
+        tests.append(c.rank.in_([Rank.URGENT, Rank.ABNORMAL, Rank.DOUBTFUL]))
     elif wanted.finding == NONE:
         tests.append(c.rank == Rank.CLEAR)
     elif wanted.finding:
         is_flagged = c.flagged.contains(f"\n{wanted.finding}\n", autoescape=True)
-        tests += [c.rank == Rank.SUSPECTED, is_flagged]
+        tests += [c.rank.in_(FLAGGED_RANKS), is_flagged]
     if wanted.since:
         tests.append(c.received_at >= datetime.combine(wanted.since, time.min, UTC))
     if wanted.until:

@@ -51,7 +51,7 @@ cases = sa.Table(
     # Of the latest diagnosis
     _needed("edition", sa.Integer, "1"),
     _needed("rank", sa.Integer),
-    _needed("flagged", sa.Text),  # each label between line feeds
+    _needed("flagged", sa.Text),  # each finding between line feeds
     _needed("headline", sa.Text),
     _needed("abnormality", sa.Float),
     _needed("bundle", sa.Text),

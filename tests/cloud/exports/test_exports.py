@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.rig.seed import fleet_of, seed
+from cxrelay.findings import FINDINGS
 from cxrelay.imaging.reading import decode_film
 from cxrelay.protocol.topics import Address
 from cxrelay_cloud.exports import export
@@ -55,6 +56,21 @@ def test_a_spreadsheet_gets_text_as_text_and_numbers_as_numbers(store):
     assert (row["probability_tuberculosis"], row["lab_tuberculosis"]) == ("0.91", "negative")
 
 
+def test_exports_have_every_finding_and_the_next_step(store):
+    case = add(store, scores={"effusion": 0.9, "nodule_or_mass": 0.5})
+    add(store, "normal")
+    judge(store, case, ["effusion", "nodule_or_mass"], "No tuberculosis")
+    record, passed = map(json.loads, exported(store, "jsonl").splitlines())
+    assert (record["findings"]["nodule_or_mass"], len(record["findings"])) == (0.5, 7)
+    assert (record["next_step"], passed["next_step"]) == ("clinician", "none")
+    row, _ = csv.DictReader(StringIO(exported(store, "csv").decode("utf-8-sig"), ""))
+    assert (row["flagged"], row["finding_effusion"]) == ("tuberculosis, effusion", "0.9")
+    assert (row["verdict_findings"], row["next_step"]) == ("effusion, nodule_or_mass", "clinician")
+    report = FhirBundle.model_validate_json(exported(store, "fhir")).entry[1].resource
+    assert [each.coding[0].code for each in report.conclusionCode] == record["verdict"]["findings"]
+    assert report.extension[0].valueCode == "clinician"
+
+
 @given(st.lists(st.text(' =+-@;,"\t\r\nab'), min_size=1), st.sampled_from(",;\t"))
 def test_no_cell_is_a_formula_whatever_the_spreadsheets_separator(cells, separator):
     rows = csv.reader(StringIO(as_csv([["case", *cells]]).decode(), ""), delimiter=separator)
@@ -85,33 +101,51 @@ def test_fhir_is_valid_and_final_only_once_a_clinician_has_spoken(store):
     )
     assert reports[2].conclusion == "Clinician overrules: another abnormality\nA mass"
     scores = [entries[each.reference] for each in reports[0].result]
-    assert [float(each.valueQuantity.value) for each in scores] == [96, 3, 3, 91]
-    assert [each.interpretation[0].coding[0].code for each in scores[1:]] == ["NEG", "NEG", "POS"]
+    assert [float(each.valueQuantity.value) for each in scores] == [96, *[0] * 6, 99.9]
+    assert [each.interpretation[0].coding[0].code for each in scores[1:]] == [
+        "NEG",
+        "NEG",
+        "NEG",
+        "IND",
+        "NEG",
+        "IND",
+        "POS",
+    ]
     assert entries[scores[0].device.reference].get_resource_type() == "Device"
-    assert len(entries) == len(json.loads(content)["entry"]) == 1 + 4 * 5
+    assert len(entries) == len(json.loads(content)["entry"]) == 1 + 4 * 9
     assert exported(store, "fhir") == content
 
 
 @pytest.mark.parametrize("name", ["jsonl", "csv", "fhir"])
-def test_an_export_is_given_a_page_at_a_time(store, name):
+def test_an_export_is_given_a_page_at_a_time(store, bundle, name):
     seed(store, 1200, fleet_of(2))
     parts = list(export(store, None, Filter(), name))
     assert max(map(len, parts)) < sum(map(len, parts)) / 2
     if name == "fhir":
-        assert len(json.loads(b"".join(parts))["entry"]) == 1 + 1200 * 5
+        assert len(json.loads(b"".join(parts))["entry"]) == 1 + 1200 * (
+            2 + len(bundle.manifest.findings)
+        )
 
 
 def test_reviewed_films_export_as_a_manifest_that_evaluate_reads(store, bundle, encoder, tmp_path):
     picture = PictureMaker(bundle)(encoder.frame(decode_film(saved(chest(900))))).small
-    for label in ("tuberculosis", "normal", "@other", None):
+    for found in (["tuberculosis", "effusion"], "normal", "@other", ["pneumothorax"], None):
         add_picture(store, case := add(store), picture)
-        if label:
-            judge(store, case, label, "so")
+        if found:
+            judge(store, case, found, "so")
+    add_picture(store, case := add(store), picture)
+    withdraw(store, case)
     judge(store, add(store), "tuberculosis")  # with no picture
     zipfile.ZipFile(BytesIO(exported(store, "labelled"))).extractall(films := tmp_path / "films")
 
     rows = list(csv.DictReader((films / "manifest.csv").read_text().splitlines()))
-    assert [row["label"] for row in rows] == ["tuberculosis", "normal"]
+    assert [row["label"] for row in rows] == ["tuberculosis", "normal", "other", "other"]
+    assert [{key: int(row[key]) for key in FINDINGS if row[key]} for row in rows] == [
+        {"tuberculosis": 1, "effusion": 1},
+        dict.fromkeys(FINDINGS, 0),
+        {"tuberculosis": 0},
+        {"tuberculosis": 0, "pneumothorax": 1},
+    ]
     cxrelay("evaluate", "default", films, "--out", tmp_path / "report.html")
     report = json.loads((tmp_path / "report.json").read_text())
-    assert (report["films"], report["refused"]) == (2, 0)
+    assert (report["films"], report["refused"]) == (4, 0)

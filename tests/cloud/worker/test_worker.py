@@ -15,7 +15,7 @@ from cxrelay.protocol.status import Pong
 from cxrelay.protocol.topics import Address, Identity, Kind
 from cxrelay.result import Review
 from cxrelay.settings.schema import BrokerSettings
-from cxrelay_cloud.store import cases
+from cxrelay_cloud.store import bundles, cases
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.clinical import reviews
 from cxrelay_cloud.store.fleet import devices, held
@@ -39,6 +39,10 @@ class Device:
     def ask(self, payload, kind=Kind.FEATURES):
         self.send(payload, kind)
         return self.hear()
+
+    def result_of(self, features):
+        """As today's device reads it, which undoes any rewording."""
+        return vocabulary.read_reply(self.ask(features.pack()).pack()).result
 
 
 @pytest.fixture
@@ -91,14 +95,14 @@ def numbered(features, number):
     return replace(features, case=f"{number:032x}")
 
 
-def test_a_study_is_stored_before_it_is_answered_and_once_however_often_it_comes(
+def test_a_case_is_stored_before_it_is_answered_and_once_however_often_it_comes(
     device, store, features, diagnosis
 ):
-    assert device.ask(features.pack()).result == diagnosis.result
+    assert device.result_of(features) == diagnosis.result
     (case,) = everything(store)
     assert now(store, case).diagnosis == diagnosis
     assert store.blobs.get(case_blob("features", NORTH, features.case)) == features.pack()
-    assert device.ask(features.pack()).result == diagnosis.result
+    assert device.result_of(features) == diagnosis.result
     assert everything(store) == [case]
 
 
@@ -106,14 +110,14 @@ def test_a_clear_case_goes_to_review_once_the_device_says_that_it_suspected_it(
     device, store, features
 ):
     clear = now(store, add(store, "normal", key=features.case))
-    assert device.ask(features.pack()).result == clear.diagnosis.result
-    revised = device.ask(replace(features, suspected_before=True).pack()).result
+    assert device.result_of(features) == clear.diagnosis.result
+    revised = device.result_of(replace(features, suspected_before=True))
     assert revised.needs_clinician
     assert [each.result for _, each in cases.all_diagnoses(store, clear.case)] == [
         clear.diagnosis.result,
         revised,
     ]
-    assert device.ask(features.pack()).result == revised
+    assert device.result_of(features) == revised
 
 
 def test_an_erased_case_does_not_come_back(device, store, features):
@@ -172,7 +176,7 @@ def test_an_unknown_stem_is_held_and_diagnosed_when_its_bundle_comes(
     assert device.hear().result.bundle == newer.id  # and the device has not sent it again
     assert device.ask(numbered(features, 1).pack()).result.bundle == bundle.id
     device.send(b"", Kind.PING)
-    assert set(device.hear(Pong).stems) == {bundle.stem_id.hex(), newer.stem_id.hex()}
+    assert set(device.hear(Pong).stems) >= {bundle.stem_id.hex(), newer.stem_id.hex()}
     assert devices.fleet(store, None)[0].held == 0
 
 
@@ -196,8 +200,8 @@ def test_an_upgraded_worker_diagnoses_what_an_earlier_one_held(
     worker, connect, store, features, monkeypatch
 ):
     with connect(NORTH) as device:
-        with monkeypatch.context() as earlier:
-            earlier.setattr(held, "TOO_NEW", "newer than format 0, flags 0")
+        with monkeypatch.context() as patch:
+            patch.setattr(held, "TOO_NEW", "newer than format 0, flags 0")
             held.hold_too_new(store, Identity(NORTH, features.case), features.pack())
             held.hold_too_new(store, Identity(NORTH, "e" * 32), bytes(100_000))
         with at_work(worker):
@@ -231,6 +235,37 @@ def test_a_stem_is_still_served_once_an_upgrade_has_shipped_another(
         assert device.ask(newer.pack()).result.bundle == shipped.id
 
 
+@pytest.fixture
+def earlier(bundle, tmp_path, monkeypatch):
+    """A bundle with another stem, shipped beside today's."""
+    monkeypatch.setattr(models, "SHIPPED", tmp_path / "bundles")
+    return variant(bundle, models.SHIPPED / "0.1", margin=0.01)
+
+
+def test_an_earlier_shipped_bundle_is_offered_and_published_when_a_case_needs_it(
+    earlier, device, store, bundle, features
+):
+    device.send(b"", Kind.PING)
+    assert set(device.hear(Pong).stems) == {bundle.stem_id.hex(), earlier.stem_id.hex()}
+    assert list(bundles.manifests(store)) == [bundle.id]
+    assert device.ask(replace(features, stem=earlier.stem_id).pack()).result.bundle == earlier.id
+    assert list(bundles.manifests(store)) == [bundle.id, earlier.id]
+
+
+def test_a_shipped_bundle_never_replaces_one_that_was_just_published(earlier, store, tmp_path):
+    not_refreshed = models.Models(store)
+    models.publish(store, chosen := variant(earlier, tmp_path / "chosen", threshold=0))
+    assert not_refreshed.diagnoser(NORTH.site, earlier.stem_id).bundle.id == chosen.id
+    bundles.publish(store, earlier, replace=False)
+    assert bundles.served(store).general == {earlier.stem_id: chosen.id}
+
+
+def test_a_site_can_have_its_own_copy_of_a_shipped_bundle_before_any_case(earlier, store, tmp_path):
+    models.publish(store, own := variant(earlier, tmp_path / "own", threshold=0), NORTH.site)
+    served = bundles.served(store)
+    assert [served.at(site)[own.stem_id] for site in ("North", "South")] == [own.id, earlier.id]
+
+
 def test_a_site_with_a_bundle_of_its_own_is_diagnosed_by_it(
     worker, connect, store, bundle, features, tmp_path
 ):
@@ -240,7 +275,7 @@ def test_a_site_with_a_bundle_of_its_own_is_diagnosed_by_it(
         assert south.ask(features.pack()).result.bundle == bundle.id
 
 
-def test_a_damaged_bundle_holds_its_own_studies_and_no_others(
+def test_a_damaged_bundle_holds_its_own_cases_and_no_others(
     worker, connect, store, bundle, features, tmp_path
 ):
     models.publish(store, newer := variant(bundle, tmp_path / "newer", margin=0.01))

@@ -110,6 +110,22 @@ def test_the_queue_puts_the_most_urgent_first_and_then_the_longest_waiting(store
     assert worklist.waiting(store, None) == 4
 
 
+def test_an_urgent_case_leads_the_queue_and_still_counts_as_flagged_only_if_it_is(store):
+    plain, high = add(store), {"pneumothorax": 0.9}
+    unnamed, flagged = add(store, "normal", scores=high), add(store, "effusion", scores=high)
+    assert listed(store, state="open") == [flagged, unnamed, plain]
+    for finding, found in {
+        "@urgent": [flagged, unnamed],
+        "@review": [unnamed],
+        "effusion": [flagged],
+    }.items():
+        assert listed(store, state="open", finding=finding) == found
+    assert worklist.waiting(store, None) == 3
+    add_lab(store, flagged, "effusion", True)
+    found = programme(store, None, 1)
+    assert (found.by_site["North"][0].flagged, found.labs) == (2, {"effusion": LabTally(1, 1)})
+
+
 def test_each_filter_finds_just_its_cases(store):
     north, south = add(store, key="3f9a21c7" + "0" * 24), add(store, "covid", SOUTH)
     clear, child = add(store, "normal"), add(store, "normal", under_15=True)

@@ -1,0 +1,15 @@
+// The verdict's main button says in words what the ticked boxes will save.
+
+const form = document.querySelector("form.verdict");
+const boxes = [...form.elements.findings];
+
+function nameTheButton() {
+  const isConfirming = boxes.every((box) => box.checked === "suggested" in box.dataset);
+  const names = boxes.filter((box) => box.checked).map((box) => box.dataset.name);
+  form.querySelector(".primary").textContent =
+    `${isConfirming ? "Confirm" : "Save:"} ${names.join("; ") || "no finding"}`;
+}
+
+form.addEventListener("change", nameTheButton);
+window.addEventListener("pageshow", nameTheButton); // going back restores the ticks
+nameTheButton();

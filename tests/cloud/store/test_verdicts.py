@@ -1,0 +1,84 @@
+"""What a verdict records, whether it confirms the model, and the next step that follows."""
+
+import pytest
+
+from cxrelay.errors import InvalidError
+from cxrelay.result import Result
+from cxrelay_cloud.store.clinical import reviews
+from tests.stores import add, judge, now, withdraw
+
+FILMS = {
+    "two flagged": {"label": "tuberculosis", "scores": {"effusion": 0.9}},
+    "urgent": {"label": "normal", "scores": {"pneumothorax": 0.9}},
+    "passed": {"label": "normal"},
+}
+
+
+@pytest.fixture
+def settings(new_settings):
+    return new_settings("local")
+
+
+@pytest.mark.parametrize(
+    ("film", "found", "words", "label", "next_step"),
+    [
+        (
+            "two flagged",
+            ["effusion", "tuberculosis"],
+            "confirms: tuberculosis; pleural effusion",
+            "tuberculosis",
+            "sputum_test",
+        ),
+        ("two flagged", ["effusion"], "overrules: pleural effusion", "effusion", "clinician"),
+        ("two flagged", "effusion", "confirms: pleural effusion", "effusion", "clinician"),
+        ("two flagged", [], "overrules: no finding", "normal", "none"),
+        (
+            "urgent",
+            ["other", "pneumothorax"],
+            "confirms: pneumothorax; another abnormality",
+            "pneumothorax",
+            "clinician",
+        ),
+        ("urgent", "@other", "confirms: another abnormality", None, "clinician"),
+        ("urgent", "normal", "overrules: no finding", "normal", "none"),
+        ("passed", [], "confirms: no finding", "normal", "none"),
+        ("passed", "tuberculosis", "overrules: tuberculosis", "tuberculosis", "sputum_test"),
+    ],
+)
+def test_the_next_step_follows_the_verdict_and_the_scores_stay_the_models(
+    store, film, found, words, label, next_step
+):
+    before = now(store, case := add(store, **FILMS[film])).record
+    verdict = judge(store, case, found, "so").verdict
+    after = now(store, case).record
+    assert (after.headline, verdict.label, after.next_step) == (
+        f"Clinician {words}",
+        label,
+        next_step,
+    )
+    assert (after.findings, after.flagged) == (before.findings, before.flagged)
+
+    # As a released device stored it, and reads it after its upgrade.
+    stored = after.model_dump(exclude={"next_step": True, "verdict": {"findings"}})
+    assert Result.model_validate(stored).next_step == next_step
+
+
+def test_a_withdrawn_case_needs_another_film(store):
+    withdraw(store, case := add(store))
+    record = now(store, case).record
+    assert (record.next_step, record.verdict.findings) == ("repeat_film", ())
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"findings": ["effusion"]}, "say why"),
+        ({"findings": ["tuberculosis", "normal"], "note": "so"}, "Choose among"),
+        ({"findings": [], "label": "normal", "note": "so"}, "either"),
+        ({"note": "so"}, "either"),
+    ],
+)
+def test_a_verdict_that_is_unclear_or_unexplained_is_refused(store, fields, cause):
+    details = now(store, add(store, **FILMS["two flagged"]))
+    with pytest.raises(InvalidError, match=cause):
+        reviews.judge(store, details, "Reader", reviews.Judgement(revision=1, **fields))
