@@ -68,6 +68,7 @@ def test_the_report_needs_nothing_else_and_shows_names_as_text(report, page):
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
     errors, maps = len(figures["worst_errors"]), len(widths) - len(figures["worst_errors"])
     assert widths == [224] * maps + [448] * errors != []
+    assert page.locator("h2").first.inner_text() == "What the clinic is told"
     assert maps == len(Bundle().manifest.members) * page.locator("h3").count()
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
@@ -86,6 +87,24 @@ def test_two_models_stand_side_by_side_and_each_opens_in_full(site, page, tmp_pa
     assert page.get_by_text("Worst errors").last.is_visible()
 
 
+def test_several_data_sets_with_finding_columns_make_one_report(site, tmp_path):
+    rows = {"hill": ["normal,0,a", "other,1,b"], "coast": ["other,,a", "other,0,b"]}
+    for name, cells in rows.items():
+        films = sorted(site.glob("Normal/*"))[:2]
+        lines = [f"{film},{name},{each}" for film, each in zip(films, cells, strict=True)]
+        header = "path,source,label,pneumonia,group"
+        (tmp_path / f"{name}.csv").write_text("\n".join([header, *lines]))
+    said = cxrelay("evaluate", "default", "hill.csv", "coast.csv", cwd=tmp_path).stdout
+    figures = json.loads((tmp_path / "report.json").read_text())
+    assert (figures["data"], figures["patients"]) == ("hill.csv with coast.csv", 4)
+    pneumonia = figures["findings"]["pneumonia"]
+    assert (pneumonia["cases"], pneumonia["controls"]) == (1, 2)
+    assert (figures["diseased_films"], list(figures["confusion"])) == (3, ["normal"])
+    assert figures["sources"]["coast"]["accuracy"] is None
+    assert "of normal films pass" in said.splitlines()[1]
+    assert "From coast: 2 films" in said
+
+
 def test_a_folder_per_label_is_evaluated_without_tensorflow(site, report, tmp_path):
     script = (
         "import sys; sys.modules.update(keras=None, tensorflow=None, tqdm=None, sqlalchemy=None)"
@@ -102,6 +121,7 @@ def test_a_sites_thresholds_go_to_a_new_bundle_that_no_device_must_change_for(da
     figures = evaluated(data / "xray", tmp_path / "report.html", *options)
     assert (figures["bundle"], figures["thresholds_set_on"]) == (Bundle(new).id, "same")
     assert figures["labels"]["tuberculosis"]["flagged"] >= 0.97
+    assert figures["triage"]["tuberculosis_sputum_test"] >= 0.97
     assert Bundle(new).id != Bundle().id
     assert Bundle(new).stem_id == Bundle().stem_id
     assert "sensitivity of 97.0%" in (new / "MODEL_CARD.md").read_text()
@@ -116,6 +136,8 @@ def test_a_sites_thresholds_go_to_a_new_bundle_that_no_device_must_change_for(da
     [
         (["--split", "test"], "no films in the split test"),
         (["--source", "elsewhere"], "no films from 'elsewhere'"),
+        (["no-such-films"], "no model or data at no-such-films"),
+        (["default"], "default is a model, so it goes before"),
         (["--sensitivity", "0.9"], "go together"),
         (["--sensitivity", "0.9", "--new-bundle", "new"], "at least 9 .* Found: 7 tuberculosis"),
         (["--sensitivity", "0.6", "--new-bundle", "/"], "not empty"),
@@ -129,7 +151,19 @@ def test_a_request_that_cannot_be_met_names_the_cause(site, start, tmp_path, opt
     assert not list(tmp_path.glob("report.*"))
 
 
+@pytest.mark.parametrize(
+    ("paths", "cause"),
+    [
+        (["defualt", "."], "no model or data at defualt"),
+        ([".", "."], ". is not a model"),
+        (["default"], "name the DATA"),
+    ],
+)
+def test_a_missing_model_or_data_set_is_named(tmp_path, paths, cause):
+    assert cause in cxrelay("evaluate", *paths, check=False, cwd=tmp_path).stderr
+
+
 def test_a_label_that_the_bundle_lacks_is_named(site, tmp_path):
-    shutil.copytree(site / "TB", tmp_path / "Effusion")
+    shutil.copytree(site / "TB", tmp_path / "Fibrosis")
     done = cxrelay("evaluate", "default", tmp_path, check=False, cwd=tmp_path)
-    assert "no label 'effusion'. Its labels are covid, normal" in done.stderr
+    assert "no label 'fibrosis'. Its labels are covid, normal" in done.stderr

@@ -68,6 +68,17 @@ def test_figures_over_all_labels_equal_scikit_learns_with_refusals_wrong(seed):
     assert {name: ours[name][0] for name in expected} == pytest.approx(expected)
 
 
+@given(st.integers(0, 999))
+def test_weighted_means_and_quantiles_equal_those_of_the_repeated_films(seed):
+    weights, truth, _, probabilities = sample(seed, 2)
+    values, repeats = probabilities[:, 0], weights[0].astype(int)
+    drawn, among = values.repeat(repeats), (truth == 1).repeat(repeats)
+    assert metrics.mean(weights, values, truth == 1) == pytest.approx(drawn[among].mean())
+    assert metrics.quantile(weights, values, 0.95) == np.quantile(
+        drawn, 0.95, method="inverted_cdf"
+    )
+
+
 def width_of_accuracy(right, patients):
     figures = metrics.with_intervals(lambda w: {"share": w @ right / w.sum(axis=1)}, patients)
     low, high = figures["intervals"]["share"]

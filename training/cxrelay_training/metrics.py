@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Figures = dict[str, Floats]
+Json = dict[str, Any]
 
 RESAMPLES = 1000
 MAX_CELLS = 2_000_000  # of weights at one time
 WHO_SENSITIVITY = 0.9
 
 
-def with_intervals(measure: Callable[[Floats], Figures], patients: Sequence[str]) -> dict[str, Any]:
+def with_intervals(measure: Callable[[Floats], Figures], patients: Sequence[str]) -> Json:
     """Each figure, and under "intervals" its 95% bootstrap interval. Whole patients are drawn."""
     names, patient = np.unique(patients, return_inverse=True)
     rng = np.random.default_rng(0)
@@ -38,6 +39,20 @@ def with_intervals(measure: Callable[[Floats], Figures], patients: Sequence[str]
 def plain(value: float) -> float | None:
     """As JSON can hold it."""
     return round(float(value), 4) if np.isfinite(value) else None
+
+
+def mean(weights: Floats, values: NDArray[Any], among: Flags | bool = True) -> Floats:
+    """Over the films in `among`. The mean of flags is the share of those films that have one."""
+    weights = weights * among
+    return np.asarray(weights @ values / weights.sum(axis=1))
+
+
+def quantile(weights: Floats, values: NDArray[Any], share: float) -> Floats:
+    """The lowest value that this share of the films do not exceed."""
+    order = np.argsort(values)
+    counts = np.cumsum(weights[:, order], axis=1)
+    below = (counts < share * counts[:, -1:] - 1e-9).sum(axis=1)
+    return np.where(counts[:, -1] > 0, values[order][below], np.nan)
 
 
 def binary(weights: Floats, truth: Flags, called: Flags, scores: Floats) -> Figures:
@@ -60,7 +75,8 @@ def multiclass(
     weights: Floats, truth: NDArray[np.int64], called: NDArray[np.int64], probabilities: Floats
 ) -> Figures:
     """Accuracy, MCC and kappa over all labels; the rest as means over the labels that occur."""
-    each = [binary(weights, truth == i, called == i, probabilities[:, i]) for i in np.unique(truth)]
+    labels = np.unique(truth).tolist() or [0]  # with no films, any label gives NaN throughout
+    each = [binary(weights, truth == i, called == i, probabilities[:, i]) for i in labels]
     means = {
         name: np.ma.masked_invalid([label[name] for label in each]).mean(axis=0).filled(np.nan)
         for name in each[0]
@@ -102,7 +118,7 @@ def roc(weights: Floats, truth: Flags, scores: Floats) -> tuple[Floats, Floats]:
 
 def auc(weights: Floats, truth: Flags, scores: Floats) -> Floats:
     false, true = roc(weights, truth, scores)
-    return np.asarray(np.trapezoid(true, false, axis=1))
+    return np.where(len(scores) > 0, np.trapezoid(true, false, axis=1), np.nan)
 
 
 def specificity_at_who_sensitivity(weights: Floats, truth: Flags, scores: Floats) -> Floats:
@@ -114,13 +130,13 @@ def specificity_at_who_sensitivity(weights: Floats, truth: Flags, scores: Floats
 def within_source_auc(
     weights: Floats, truth: Flags, scores: Floats, sources: NDArray[np.str_]
 ) -> Floats:
-    """The mean over the sources that have both kinds of film, where a look gives nothing away."""
+    """The mean of each source's own AUC, which a model cannot earn by recognising the hospital."""
     mixed = sorted(set(sources[truth]) & set(sources[~truth]))
     each = [auc(weights[:, at], truth[at], scores[at]) for at in (sources == s for s in mixed)]
     return np.asarray(np.mean(each, axis=0)) if mixed else np.full(len(weights), np.nan)
 
 
-def calibration(right: Flags, claimed: Floats, bins: int = 10) -> dict[str, Any]:
+def calibration(right: Flags, claimed: Floats, bins: int = 10) -> Json:
     """How often a claim of each strength came true, and the mean gap between the two."""
     at = np.minimum(claimed * bins, bins - 1).astype(int)
     points = [
@@ -133,7 +149,7 @@ def calibration(right: Flags, claimed: Floats, bins: int = 10) -> dict[str, Any]
 
 
 def _interval(values: Floats) -> list[float | None] | None:
-    """None where every resample agrees, as with no error in a few films: that is no certainty."""
+    """None where all resamples agree. No error in a few films does not prove that none occur."""
     known = values[np.isfinite(values)]
     if len(np.unique(known)) < 2:
         return None

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from cxrelay.errors import CxrelayError
-from cxrelay_training.data.dataset import Example
+from cxrelay_training.data.dataset import Example, read_examples
 from cxrelay_training.data.training_set import (
     checked_for_training,
     read_training_set,
@@ -121,6 +121,49 @@ def test_lesion_boxes_come_from_the_table_beside_the_manifest(read, tmp_path, ro
     (tmp_path / "boxes.csv").write_text(f"path,x0,y0,x1,y1\n{row}")
     boxed = {each.path: each.lesions for each in read(CLEAN) if each.lesions}
     assert boxed == {tmp_path / "tb" / "0.png": (((0.1, 0.2, 0.5, 1), "tb"),)}
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("effusion,covid,pneumothorax", "1,0,"),
+        ("Pleural Effusion,COVID-19,Pneumothorax", "TRUE,No, "),
+        ("effusion,covid,pneumothorax", '"1,000",0E+00,'),
+    ],
+)
+def test_finding_columns_read_the_same_however_they_are_spelt(read, tmp_path, header, cells):
+    (tmp_path / "list.csv").write_text(f"path,label,{header}\ntb/0.png,other,{cells}")
+    (film,) = read_examples(tmp_path / "list.csv")
+    assert dict(film.findings) == {"effusion": True, "covid": False}
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        ("other,-1", "`tuberculosis` is '-1'"),
+        ("other,NaN", "`tuberculosis` is 'NaN'"),
+        ("TB,0", "the label is 'TB', but `tuberculosis` is 0"),
+        ("No finding,1", "the label is 'No finding', but `tuberculosis` is 1"),
+    ],
+)
+def test_a_finding_cell_that_cannot_be_right_is_named(read, cells, cause):
+    with pytest.raises(CxrelayError, match=f"line 2: {cause}"):
+        read(f"path,label,tuberculosis\ntb/0.png,{cells}")
+
+
+def test_a_box_takes_the_key_of_its_finding_or_else_its_films_label(read, tmp_path):
+    keys = {"Pleural Effusion": "effusion", "effusion.": "effusion", "TB": "tb", "": "tb"}
+    keys |= {"Atelectasis": "atelectasis"}
+    rows = [f"tb/0.png,{name},0,0,1,1" for name in keys]
+    (tmp_path / "boxes.csv").write_text("\n".join(["path,finding,x0,y0,x1,y1", *rows]))
+    found = [lesion.finding for each in read(CLEAN) for lesion in each.lesions]
+    assert found == list(keys.values())
+
+
+def test_an_empty_data_set_among_several_is_named(read, tmp_path):
+    (tmp_path / "empty.csv").write_text("path,label\n")
+    with pytest.raises(CxrelayError, match=r"empty\.csv has no labelled films"):
+        read_examples(tmp_path, tmp_path / "empty.csv")
 
 
 def test_a_box_in_pixels_is_named(read, tmp_path):

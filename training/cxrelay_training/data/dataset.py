@@ -6,11 +6,12 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from cxrelay.errors import CxrelayError
-from cxrelay.findings import FINDINGS, OTHER
+from cxrelay.findings import FINDINGS
 from cxrelay.imaging.folders import walk_files
 from cxrelay.imaging.framing import Box
 from cxrelay.runtime.files import is_file, is_folder
@@ -27,13 +28,10 @@ SPLITS = {
     "test": "test",
     "external": "external",
 }
-OTHER_NAMES = {"tb": "tuberculosis", "nofinding": NORMAL, "nofindings": NORMAL, "healthy": NORMAL}
+SYNONYMS = {"tb": "tuberculosis", "nofinding": NORMAL, "nofindings": NORMAL, "healthy": NORMAL}
 GROUP_COLUMNS = ("group", "patient", "patient_id", "patientid")
 BOX_COLUMNS = ("x0", "y0", "x1", "y1")
-PRESENCE = {
-    **dict.fromkeys(("1", "1.0", "1,0", "1.00", "1,00", "true", "yes"), True),
-    **dict.fromkeys(("0", "0.0", "0,0", "0.00", "0,00", "false", "no"), False),
-}
+PRESENCE = {1: True, "true": True, "yes": True, 0: False, "false": False, "no": False}
 
 
 class Lesion(NamedTuple):
@@ -69,8 +67,11 @@ def read_examples(*sets: Path, labels: str | None = None) -> list[Example]:
     examples = []
     for number, data in enumerate(dict.fromkeys(sets)):
         manifest = manifest_of(data)
-        for each in _from_manifest(manifest) if manifest else _from_folders(data):
-            examples.append(replace(each, data_set=number))
+        if not (its := list(_from_manifest(manifest) if manifest else _from_folders(data))):
+            raise CxrelayError(
+                f"{data} has no labelled films. Give a manifest, or a folder for each label."
+            )
+        examples += [replace(each, data_set=number) for each in its]
     return _of_labels(examples, labels, in_words(sets)) if labels else examples
 
 
@@ -78,25 +79,18 @@ def in_words(sets: Sequence[Path]) -> str:
     return " with ".join(map(str, sets))
 
 
-def in_labels_of(names: Mapping[str, str], examples: list[Example]) -> list[Example]:
-    """Under a model's own labels, whether the data says `covid`, `COVID-19` or `covid_19`."""
+def matching_key(name: str, screen_names: Mapping[str, str]) -> str | None:
+    """The key that a name in the data stands for: `covid` for `COVID-19` or `covid_19`."""
 
-    def letters(name: str) -> str:
-        return "".join(filter(str.isalnum, name.casefold()))
+    def letters(words: str) -> str:
+        return "".join(filter(str.isalnum, words.casefold()))
 
-    known = {OTHER: OTHER}
-    known |= {short: label for short, label in OTHER_NAMES.items() if label in names}
-    known |= {letters(name): label for label, name in names.items()}
-    known |= {letters(label): label for label in names}
-    if unknown := {each.label for each in examples if letters(each.label) not in known}:
-        raise CxrelayError(
-            f"The model has no label {', '.join(map(repr, sorted(unknown)))}. "
-            f"Its labels are {', '.join(names)}. Rename the others, or drop them with --labels."
-        )
-    return [
-        each if each.label in names else replace(each, label=known[letters(each.label)])
-        for each in examples
-    ]
+    if name in screen_names:
+        return name
+    known = {synonym: key for synonym, key in SYNONYMS.items() if key in screen_names}
+    known |= {letters(words): key for key, words in screen_names.items()}
+    known |= {letters(key): key for key in screen_names}
+    return known.get(letters(name))
 
 
 def manifest_of(data: Path) -> Path | None:
@@ -150,31 +144,48 @@ def _from_manifest(manifest: Path) -> Iterator[Example]:
             group=next(filter(None, map(row.get, GROUP_COLUMNS)), row["path"].replace("\\", "/")),
             source=row.get("source", ""),
             lung_mask=files.get("lung_mask"),
-            lesions=tuple(Lesion(box, finding or label) for box, finding in boxes[files["path"]]),
+            lesions=tuple(_on_film(lesion, label) for lesion in boxes[files["path"]]),
             findings=tuple(_stated_findings(row, where)),
         )
 
 
 def _stated_findings(row: Mapping[str, str], where: str) -> Iterator[tuple[str, bool]]:
-    for finding in filter(row.get, FINDINGS):
-        if (is_present := PRESENCE.get(row[finding].lower())) is None:
+    columns = {_known_key(column): column for column, cell in row.items() if cell}
+    for finding in filter(columns.get, FINDINGS):
+        cell = row[column := columns[finding]]
+        try:
+            is_present = PRESENCE.get(_as_number(cell))
+        except ValueError:
+            is_present = PRESENCE.get(cell.lower())
+        if is_present is None:
             raise CxrelayError(
-                f"{where}: `{finding}` is {row[finding]!r}. Write 1 if the film shows it, 0 if it "
-                "does not, and nothing if that is unknown."
+                f"{where}: `{column}` is {cell!r}. Write 1 if the film shows it, 0 if it does "
+                "not, and nothing if that is unknown."
             )
-        if row["label"].lower() == (NORMAL if is_present else finding):
+        if _known_key(row["label"]) == (NORMAL if is_present else finding):
             raise CxrelayError(
-                f"{where}: the label is {row['label']!r}, but `{finding}` is {row[finding]}. "
+                f"{where}: the label is {row['label']!r}, but `{column}` is {cell}. "
                 "Correct one of them."
             )
         yield finding, is_present
+
+
+@cache
+def _known_key(name: str) -> str | None:
+    return matching_key(name, FINDINGS | {NORMAL: NORMAL})
+
+
+def _on_film(lesion: Lesion, label: str) -> Lesion:
+    """A box that names no finding shows the film's label."""
+    name = lesion.finding or label
+    return lesion._replace(finding=matching_key(name, FINDINGS | {label: label}) or name)
 
 
 def _lesion_boxes(table: Path) -> dict[Path, list[Lesion]]:
     boxes: dict[Path, list[Lesion]] = defaultdict(list)
     for line, row in _rows(table, ("path", *BOX_COLUMNS)) if is_file(table) else ():
         try:
-            box = Box(*(float(row.get(edge, "").replace(",", ".")) for edge in BOX_COLUMNS))
+            box = Box(*(_as_number(row.get(edge, "")) for edge in BOX_COLUMNS))
         except ValueError:
             box = Box(0, 0, 0, 0)
         if not (0 <= box.left < box.right <= 1 and 0 <= box.top < box.bottom <= 1):
@@ -185,6 +196,10 @@ def _lesion_boxes(table: Path) -> dict[Path, list[Lesion]]:
         finding = _as_key(row.get("finding", ""))
         boxes[_beside(table, row.get("path", ""))].append(Lesion(box, finding))
     return boxes
+
+
+def _as_number(cell: str) -> float:
+    return float(cell.replace(",", "."))
 
 
 def _as_key(words: str) -> str:

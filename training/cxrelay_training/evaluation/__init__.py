@@ -1,1 +1,1 @@
-"""How well a bundle does on labelled films. Nothing here needs TensorFlow."""
+"""How well a model does on labelled films: its figures, and the report. It needs no TensorFlow."""

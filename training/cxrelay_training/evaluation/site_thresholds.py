@@ -9,9 +9,9 @@ from cxrelay.errors import CxrelayError
 from cxrelay.model.bundle import Bundle
 from cxrelay.model.bundle_copy import copy_for_site
 from cxrelay.model.manifest import Thresholds
-from cxrelay.model.scoring import Scores
+from cxrelay.model.scoring import Prediction
 from cxrelay_training.data.ground_truth import known_findings
-from cxrelay_training.evaluation.observation import Observation, Reading
+from cxrelay_training.evaluation.evaluated_film import BundleOutput, EvaluatedFilm
 from cxrelay_training.thresholds import ScoredFilm, films_needed, for_sensitivity
 
 CHANGE = (
@@ -32,20 +32,20 @@ def check_enough(labels: Sequence[str], normal: str, sensitivity: float) -> None
 
 
 def write_for_site(
-    bundle: Bundle, films: Sequence[Observation], sensitivity: float, folder: Path
+    bundle: Bundle, films: Sequence[EvaluatedFilm], sensitivity: float, folder: Path
 ) -> Bundle:
     manifest = bundle.manifest
-    sick = [
-        (film.reading, film.example)
+    diseased = [
+        (film.output, film.example)
         for film in films
-        if film.reading and film.example.label != manifest.normal
+        if film.output and film.example.label != manifest.normal
     ]
-    check_enough([example.label for _, example in sick], manifest.normal, sensitivity)
+    check_enough([example.label for _, example in diseased], manifest.normal, sensitivity)
 
-    def fitted(base: Thresholds, scores: Callable[[Reading], Scores]) -> Thresholds:
+    def fitted(base: Thresholds, prediction: Callable[[BundleOutput], Prediction]) -> Thresholds:
         scored = [
-            ScoredFilm(scores(reading).stacked, True, known_findings(example, manifest.outputs))
-            for reading, example in sick
+            ScoredFilm(prediction(output), True, known_findings(example, manifest.outputs))
+            for output, example in diseased
         ]
         return for_sensitivity(
             scored, base, sensitivity, manifest.labels.keys() - {manifest.normal}
@@ -54,7 +54,7 @@ def write_for_site(
     return copy_for_site(
         bundle,
         folder,
-        CHANGE.format(count=len(sick), sensitivity=sensitivity),
-        thresholds=fitted(manifest.thresholds, attrgetter("ensemble")),
+        CHANGE.format(count=len(diseased), sensitivity=sensitivity),
+        thresholds=fitted(manifest.thresholds, attrgetter("ensemble.stacked")),
         head_thresholds=fitted(manifest.head_thresholds, attrgetter("head")),
     )
