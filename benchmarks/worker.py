@@ -1,4 +1,4 @@
-"""Studies a CPU-second in the cloud: our features, beside the papers' whole backbones.
+"""Cases a CPU-second in the cloud: our features, beside the papers' whole backbones.
 
 The rival runs the shipped bundle's three backbones whole, in int8 on LiteRT, on a 224-pixel JPEG,
 at the better of two batch sizes. It is charged nothing for a stacker, a heat map or a reply.
@@ -132,16 +132,16 @@ def other_messages(cloud: Cloud, fleet: SimulatedFleet) -> dict[str, float]:
     """The worker's own CPU time for a picture of 12 kB in its pieces, and for a heartbeat."""
     noise = np.random.default_rng(0).integers(0, 256, (105, 105), np.uint8)
     picture = image_file(Image.fromarray(noise), "WEBP", lossless=True)
-    studies = fleet.cases[:WARM_UP]
+    cases = fleet.cases[:WARM_UP]
     lots = {
         "picture_worker_ms": [
-            Message(study.device.address.topic(Kind.PICTURE), piece.pack())
-            for study in studies
-            for piece in PicturePiece.split(study.features.case, picture)
+            Message(case.device.address.topic(Kind.PICTURE), piece.pack())
+            for case in cases
+            for piece in PicturePiece.split(case.features.case, picture)
         ],
         "heartbeat_worker_ms": [
-            Message(study.device.address.topic(Kind.STATUS), made_up_heartbeat().pack())
-            for study in studies
+            Message(case.device.address.topic(Kind.STATUS), made_up_heartbeat().pack())
+            for case in cases
         ],
     }
     figures = {}
@@ -150,7 +150,7 @@ def other_messages(cloud: Cloud, fleet: SimulatedFleet) -> dict[str, float]:
         for name, messages in lots.items():
             started = time.process_time()
             handler.handle(messages)
-            figures[name] = 1000 * (time.process_time() - started) / len(studies)
+            figures[name] = 1000 * (time.process_time() - started) / len(cases)
     return figures
 
 

@@ -14,7 +14,7 @@ with subprocess.Popen(DEMO, stdout=subprocess.PIPE, text=True) as demo, sync_pla
     try:
         link = next(line for line in demo.stdout if line.startswith("Log in")).split()[-1]
         browser = tools.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        page = browser.new_page(viewport={"width": 1280, "height": 1040}, locale="en-GB")
+        page = browser.new_page(viewport={"width": 1280, "height": 900}, locale="en-GB")
         page.goto(link)
         page.locator("[data-row]").click()
         page.get_by_role("button", name="Ask for a sharper picture").click(timeout=60_000)

@@ -18,7 +18,7 @@ from PIL import Image
 from benchmarks.rig.seed import made_up_diagnosis, made_up_heartbeat
 from cxrelay.imaging.framing import Box
 from cxrelay.imaging.image_file import image_file
-from cxrelay.model.bundle import LUNG_FINDER, STEM, TABLES, Bundle, write_bundle
+from cxrelay.model.bundle import LUNG_FINDER, STEM, TABLES, write_bundle
 from cxrelay.model.codec import fit_tables
 from cxrelay.protocol.messages import Features, PicturePiece, Reply
 from cxrelay.protocol.notices import Receipt
@@ -31,11 +31,13 @@ from cxrelay_cloud.store.clinical import notices
 from cxrelay_cloud.store.clinical.worklist import Filter
 from cxrelay_cloud.store.fleet import devices, held
 from cxrelay_cloud.store.users import accounts, passwords
-from cxrelay_edge.analysis.installed import Choice
+from cxrelay_edge.analysis.analyser import Analysis
+from cxrelay_edge.analysis.installed import Installed
+from cxrelay_edge.analysis.picture import Pictures
 from cxrelay_edge.storage.database import Database
-from cxrelay_edge.storage.outbox import Outbox, Pictures, Taken
-from cxrelay_edge.uplink.notices import take_notice
-from tests.stores import NORTH, add_lab, add_picture, judge, with_manifest
+from cxrelay_edge.storage.file_index import SourceFile
+from cxrelay_edge.storage.outbox import Outbox
+from tests.stores import NORTH, add_lab, add_picture, judge, seven_findings, with_manifest
 
 PASSWORD = "a sample's password"
 ANSWERED, WAITING = "a" * 32, "b" * 32
@@ -56,8 +58,7 @@ def small_bundle(folder):
     """A manifest and entropy tables. Nothing here opens a network, so each is a word."""
     np.save(tables := BytesIO(), fit_tables(features()[None]))
     files = {TABLES: tables.getvalue(), STEM: b"stem", LUNG_FINDER: b"lungs"}
-    fields = Bundle().manifest.model_dump(exclude={"sha256"}) | {"feature_shape": (14, 14, 1)}
-    return write_bundle(folder, files, **fields)
+    return write_bundle(folder, files, **seven_findings())
 
 
 def make(folder):
@@ -89,17 +90,18 @@ def make(folder):
     (folder / "cloud" / "cloud.db.lock").unlink(missing_ok=True)
 
     (folder / "device" / ".bundles").mkdir(parents=True)
-    choice = Choice(current=bundle.id, previous=bundle.id).model_dump_json()
+    choice = Installed(current=bundle.id, previous=bundle.id).model_dump_json()
     (folder / "device" / ".bundles" / "installed.json").write_text(choice)
     with closing(Database(folder / "device")) as database:
         outbox = Outbox(database, reports=True)
-        for name, study in {"answered.png": message, "waiting.png": waiting}.items():
-            own = made_up_diagnosis(bundle, study.case, "tuberculosis")
-            own = replace(own, result=own.result.model_copy(update={"provisional": True}))
-            file = Taken(name, "1", {"PatientName": "Phantom", "StudyInstanceUID": "1.2"})
-            outbox.add_study(file, study, own, Pictures(picture, picture))
+        for name, sent in {"answered.png": message, "waiting.png": waiting}.items():
+            own = made_up_diagnosis(bundle, sent.case, "tuberculosis")
+            provisional = own.result.model_copy(update={"provisional": True})
+            file = SourceFile(name, "1", {"PatientName": "Phantom", "StudyInstanceUID": "1.2"})
+            pictures = Pictures(picture, picture)
+            outbox.add_film(file, Analysis(sent, provisional, own.scores.heat_map, pictures))
         outbox.answer(ANSWERED, diagnosis.result)
-        take_notice(database, notice, pictures=True)
+        outbox.take_notice(notice)
         outbox.show_provisional(0)
 
     reply = Reply(case=ANSWERED, to=Kind.FEATURES, status="diagnosed", result=diagnosis.result)

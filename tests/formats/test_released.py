@@ -17,29 +17,21 @@ from cxrelay.protocol.messages import Features, PicturePiece, Reply
 from cxrelay.protocol.notices import Notice, Receipt
 from cxrelay.protocol.status import Heartbeat, News, Offline, Pong
 from cxrelay.protocol.topics import Identity, Kind
-from cxrelay.protocol.vocabulary import NewNoticeKey, NewReason, NewResultKey
+from cxrelay.protocol.vocabulary import NewNoticeKey, NewReason, NewResultKey, NewVerdictKey
 from cxrelay.result import Result, Review, Verdict
 from cxrelay.settings.schema import Settings
 from cxrelay_cloud import exports
-from cxrelay_cloud.store import (
-    accounts,
-    backup,
-    bundles,
-    cases,
-    devices,
-    events,
-    held,
-    notices,
-    open_store,
-    passwords,
-    pictures,
-)
+from cxrelay_cloud.store import audit, backup, bundles, cases, open_store
 from cxrelay_cloud.store.blobs import case_blob
-from cxrelay_cloud.store.worklist import Filter
+from cxrelay_cloud.store.clinical import notices, pictures
+from cxrelay_cloud.store.clinical.worklist import Filter
+from cxrelay_cloud.store.fleet import devices, held
+from cxrelay_cloud.store.users import accounts, passwords
 from cxrelay_edge.storage.database import DAY_S, Database
-from cxrelay_edge.storage.outbox import Lane, Outbox
-from cxrelay_edge.storage.register import Register
-from cxrelay_edge.uplink.notices import take_notice
+from cxrelay_edge.storage.exam_log import ExamLog
+from cxrelay_edge.storage.message_queue import Lane
+from cxrelay_edge.storage.outbox import Outbox
+from tests.dashboards import serving
 from tests.formats.make_samples import PASSWORD, features, phantom
 from tests.stores import NORTH, SOUTH
 
@@ -88,7 +80,7 @@ def test_the_cloud_and_its_backup_open_whole(store, tmp_path):
     }
     lines = b"".join(exports.export(store, None, Filter(), "jsonl")).splitlines()
     editions = [each for _, each in cases.all_diagnoses(store, case[REVISED])]
-    log = events.newest(store, None, 1000, None, None, None)
+    log = audit.newest(store, None, 1000, None, None, None)
     served = bundles.served(store)
     stem = bytes.fromhex(EXPECTED["stem"])
     found = {
@@ -97,6 +89,8 @@ def test_the_cloud_and_its_backup_open_whole(store, tmp_path):
         "audit_log": [[each.actor, each.action, each.detail, each.key] for each in log],
         "served": {"general": served.at(NORTH.site)[stem], "own": served.at(SOUTH.site)[stem]},
     }
+    for edition in found["editions"]:  # under the key that the release stored
+        edition["scores"]["strangeness"] = edition["scores"].pop("ood_score")
     for name, each in found.items():
         assert as_far_as(EXPECTED[name], each) == EXPECTED[name]
     assert case[ERASED].state == "erased"
@@ -130,22 +124,44 @@ def test_the_cloud_and_its_backup_open_whole(store, tmp_path):
     assert (reader.name, passwords.check(store, "Reader", PASSWORD, "test")) == ("Reader", reader)
 
 
+@pytest.mark.parametrize("store", ["in place"], indirect=True)
+def test_released_cases_have_a_page_a_next_step_and_every_export(store, mosquitto):
+    with serving(Settings(), store, mosquitto) as site:
+        browser = site.browser(site.user())
+        records = {each["case"]: each for each in browser.get("/api/cases").json()}
+        for record in records.values():
+            assert "The model's scores" in browser.get(f"/cases/{record['id']}").text
+        for name in exports.FORMATS:
+            assert browser.get(f"/api/export?format={name}").content
+    assert [
+        (records[key]["verdict"]["findings"], records[key]["next_step"])
+        for key in (CONFIRMED, AMENDED, WITHDRAWN)
+    ] == [(["tuberculosis"], "sputum_test"), (["other"], "clinician"), ([], "repeat_film")]
+
+
 def test_the_device_opens_whole_and_carries_on(tmp_path):
     with closing(Database(shutil.copytree(RELEASED / "device", tmp_path / "device"))) as database:
-        outbox, register = Outbox(database), Register(database)
-        visits = register.recent(10 * DAY_S, 100, 100)[::-1]
-        files = [json.loads(each.result.json_for(each.name)) for each in visits]
+        outbox, exam_log = Outbox(database), ExamLog(database)
+        exams = exam_log.recent(10 * DAY_S, 100, 100)[::-1]
+        files = [json.loads(each.result.json_for(each.name)) for each in exams]
         assert as_far_as(EXPECTED["result_files"], files) == EXPECTED["result_files"]
-        assert visits[0].identity["PatientName"] == "Phantöm^1"
-        assert (outbox.unwritten(), len(register.unreported(0))) == ([], 7)
-        assert outbox.backlog() == {Lane.STUDY: 1, Lane.SHARP: 1, Lane.PICTURE: 3, Lane.HELD: 1}
-        assert [Features.unpack(each.payload).case for each in outbox.waiting(10)] == [WAITING]
-        assert shows(register.film(HELD).picture, SMALL)
+        assert exams[0].identity["PatientName"] == "Phantöm^1"
+        assert (outbox.files.unwritten(), len(exam_log.unreported(0))) == ([], 7)
+        assert outbox.messages.cases_by_lane() == {
+            Lane.FEATURES: 1,
+            Lane.SHARP: 1,
+            Lane.PICTURE: 3,
+            Lane.HELD: 1,
+        }
+        assert [Features.unpack(each.payload).case for each in outbox.messages.waiting(10)] == [
+            WAITING
+        ]
+        assert shows(exam_log.picture(HELD).webp, SMALL)
 
         again = vocabulary.read_notice(message("notice-wants-picture"))
-        receipt = take_notice(database, again, pictures=True)
+        receipt = outbox.take_notice(again)
         assert receipt == Receipt.model_validate_json(message("receipt"))
-        assert outbox.unwritten() == []
+        assert outbox.files.unwritten() == []
 
 
 @pytest.mark.parametrize("file", sorted((RELEASED / "messages").iterdir()), ids=lambda f: f.name)
@@ -169,9 +185,11 @@ def test_all_that_the_release_does_not_know_has_a_rewording():
         assert {*model.model_fields} == {*known[name], *keys}
     assert all(each.since > 1 for each in rows)
 
-    # No kind of row can reword these yet.
     verdict = Verdict.model_json_schema()["properties"]
-    assert verdict.keys() == known["verdict"].keys()
+    keys = [each.key for each in rows if isinstance(each, NewVerdictKey)]
+    assert verdict.keys() == {*known["verdict"], *keys}
+
+    # No kind of row can reword these yet.
     assert verdict["outcome"]["enum"] == known["verdict"]["outcome"]["enum"]
     assert Reply.model_json_schema()["properties"]["status"]["enum"] == known["statuses"]
 

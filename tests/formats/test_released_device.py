@@ -116,13 +116,27 @@ def test_a_released_device_goes_on_working_when_its_cloud_is_upgraded(run, clini
         assert after["headline"].startswith(second.headline)
         wait_for(lambda: now(store, second).case.picture)
 
-        judge(store, first, reviews.OTHER, "A broken rib")
+        judge(store, first, ["effusion", "other"], "A broken rib")
         reviews.ask_for_picture(store, second, "Reader")
         wait_for(lambda: not notices.pending(store, first))
         assert wait_for(lambda: clinic.result("before.dcm")["verdict"])["note"] == "A broken rib"
+        assert clinic.result("before.dcm")["headline"].endswith("effusion; another abnormality")
         wait_for(lambda: now(store, second).case.picture == "sharp")
         (listed,) = devices.fleet(store, None)
         assert (listed.condition, listed.heartbeat.reads, listed.malformed) == ("online", 1, 0)
+
+
+def test_a_released_device_is_served_by_a_cloud_that_never_ran_the_release(run, clinic, tmp_path):
+    cloud = {"state": tmp_path / "cloud", "metrics__port": 0, "processes": 1}
+    run("worker", is_released=False, **cloud).wait_until_healthy()
+    clinic.take("film.dcm", 1)
+    wait_for(lambda: clinic.result("film.dcm").get("provisional") is False)
+    assert clinic.result("film.dcm")["bundle"] == BUNDLE
+    with open_store(Settings(state=cloud["state"])) as store:
+        (case,) = everything(store)
+        headline = judge(store, case, ["effusion", "tuberculosis"], "Both").verdict.headline
+    verdict = wait_for(lambda: clinic.result("film.dcm")["verdict"])  # at its next heartbeat
+    assert (verdict["label"], verdict["headline"]) == ("tuberculosis", headline)
 
 
 def test_a_released_device_reads_each_kind_of_rewording(clinic, mosquitto, monkeypatch):
@@ -152,7 +166,7 @@ def test_a_released_device_reads_each_kind_of_rewording(clinic, mosquitto, monke
     monkeypatch.setattr(vocabulary, "ADDITIONS", rows)
     broker, answered = BrokerSettings(port=mosquitto.port), []
     with (
-        Link(broker, "studies", [HERE.topic(Kind.FEATURES)]) as link,
+        Link(broker, "cases", [HERE.topic(Kind.FEATURES)]) as link,
         Link(broker, "receipts", [HERE.topic(Kind.RECEIPT)]) as receipts,
     ):
         wait_for(lambda: link.ready.is_set() and receipts.ready.is_set())

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cxrelay.model import bundle
+from cxrelay.model import manifest
 from cxrelay.model.bundle import Bundle
 from cxrelay.protocol import messages
 from cxrelay.protocol.messages import Features, PicturePiece, Reply
@@ -20,14 +20,18 @@ from cxrelay.protocol.notices import Notice, Receipt
 from cxrelay.protocol.status import Heartbeat
 from cxrelay.settings.schema import Settings
 from cxrelay_cloud import exports
-from cxrelay_cloud.store import backup, devices, held, notices, open_store, passwords, pictures
+from cxrelay_cloud.store import backup, open_store
 from cxrelay_cloud.store.blobs import case_blob
+from cxrelay_cloud.store.clinical import notices, pictures
+from cxrelay_cloud.store.clinical.worklist import Filter
 from cxrelay_cloud.store.database import revision_of
-from cxrelay_cloud.store.worklist import Filter
+from cxrelay_cloud.store.fleet import devices, held
+from cxrelay_cloud.store.users import passwords
 from cxrelay_edge.analysis.installed import with_installed_bundle
-from cxrelay_edge.storage.database import DAY_S, MIGRATIONS, Database
+from cxrelay_edge.storage.database import DAY_S, Database
+from cxrelay_edge.storage.exam_log import ExamLog
 from cxrelay_edge.storage.outbox import Outbox
-from cxrelay_edge.storage.register import Register
+from cxrelay_edge.storage.schema import MIGRATIONS
 from tests.formats.make_samples import ANSWERED, PASSWORD, WAITING, features, phantom
 from tests.stores import NORTH, add, everything
 
@@ -72,13 +76,13 @@ def test_the_other_messages_say_what_they_said(sample):
         assert within(json.loads(sent), kind.model_validate_json(sent).model_dump(mode="json"))
 
 
-def test_an_outbox_keeps_its_waiting_study_its_patients_and_its_verdict(sample):
+def test_an_outbox_keeps_its_waiting_case_its_patients_and_its_verdict(sample):
     with closing(Database(sample / "device")) as database:
-        (waiting,) = Outbox(database).waiting(10)
-        register = Register(database)
-        newer, older = register.recent(10 * DAY_S, 10, 10)
-        assert len(register.unreported(0)) == 2
-        assert is_the_phantom(register.film(ANSWERED).picture)
+        (waiting,) = Outbox(database).messages.waiting(10)
+        exam_log = ExamLog(database)
+        newer, older = exam_log.recent(10 * DAY_S, 10, 10)
+        assert len(exam_log.unreported(0)) == 2
+        assert is_the_phantom(exam_log.picture(ANSWERED).webp)
     message = Features.unpack(waiting.payload)
     assert (message.case, message.suspected_before) == (WAITING, True)
     assert (newer.name, newer.result.provisional) == ("waiting.png", True)
@@ -116,10 +120,10 @@ def test_todays_formats_have_a_sample(tmp_path):
             (outbox,) = db.execute("PRAGMA user_version").fetchone()
         with gzip.open(folder / "cloud.backup") as lines:
             heading = json.loads(lines.readline())
-        manifest = json.loads((folder / "bundle" / "manifest.json").read_bytes())
+        bundle = json.loads((folder / "bundle" / "manifest.json").read_bytes())
         message = (folder / "messages" / "features").read_bytes()[0]
-        return outbox, heading["revision"], heading["cxrelay_backup"], manifest["format"], message
+        return outbox, heading["revision"], heading["cxrelay_backup"], bundle["format"], message
 
     with open_store(Settings(state=tmp_path)) as store, store.reading() as db:
-        today = len(MIGRATIONS), revision_of(db), backup.FORMAT, bundle.FORMAT, messages.FORMAT
+        today = len(MIGRATIONS), revision_of(db), backup.FORMAT, manifest.FORMAT, messages.FORMAT
     assert today in map(versions, SAMPLES), "run: python -m tests.formats.make_samples RELEASE"

@@ -174,15 +174,18 @@ def test_a_clinician_reads_an_urgent_case_with_several_findings(site, store, pag
     expect(page.get_by_role("heading", level=1)).to_contain_text("urgent")
     rows = page.locator("#scores").get_by_role("row")
     expect(rows.filter(has_text="Pleural effusion")).to_contain_text(
-        re.compile(r"(?s)flagged.*60%.*40%")
+        re.compile(r"flagged\s+60%\s+40%")
     )
     expect(rows.filter(has_text="Pneumothorax")).to_contain_text(
-        re.compile(r"(?s)high not named.*75%.*70%")
+        re.compile(r"high not named\s+75%\s+70%")
     )
 
     film, heat, waiting = film_on(page), page.get_by_alt_text("Heat map"), []
     page.route("**/heat.png*finding=effusion", lambda route: waiting.append(route))
-    page.get_by_label("Show the heat of").select_option("effusion")
+    expect(page.get_by_role("status")).to_have_text("Live")
+    page.keyboard.press("m")
+    expect(menu := page.get_by_label("Show the heat of")).to_have_value("tuberculosis")
+    menu.select_option("effusion")
     expect(page.get_by_text("Loading the heat map")).to_be_visible()
     expect(heat).to_be_hidden()  # or it would pass for the effusion's
     waiting.pop().continue_()

@@ -8,6 +8,8 @@ function nameTheButton() {
   const names = boxes.filter((box) => box.checked).map((box) => box.dataset.name);
   form.querySelector(".primary").textContent =
     `${isConfirming ? "Confirm" : "Save:"} ${names.join("; ") || "no finding"}`;
+  // With nothing ticked, the main button already says "no finding".
+  form.elements.label?.toggleAttribute("hidden", !names.length);
 }
 
 form.addEventListener("change", nameTheButton);
