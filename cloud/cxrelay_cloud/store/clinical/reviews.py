@@ -88,7 +88,7 @@ def judge(store: Store, details: Details, by: str, change: Judgement) -> None:
     agrees = _confirms(details, ticked, is_complete=change.label is None)
     if not agrees and not change.note:
         raise InvalidError("To overrule the model, say why in the note.")
-    label = next(iter(found), manifest.normal)
+    label: str | None = next(iter(found), manifest.normal)
     if label == OTHER and OTHER not in manifest.labels:
         label = None
     verdict = _verdict(case, "confirmed" if agrees else "overruled", label, found, by, change.note)

@@ -89,9 +89,9 @@ def vocabularies(db: sa.Connection, addresses: Collection[Address]) -> dict[Addr
     is_wanted = sa.tuple_(*names).in_([(each.site, each.device) for each in addresses])
     rows = db.execute(sa.select(*names, devices.c.heartbeat).where(is_wanted))
     return dict.fromkeys(addresses, FIRST_VOCABULARY) | {
-        Address(site, device): Heartbeat.model_validate_json(heartbeat).reads
-        for site, device, heartbeat in rows
-        if heartbeat
+        Address(row.site, row.device): Heartbeat.model_validate_json(row.heartbeat).reads
+        for row in rows
+        if row.heartbeat
     }
 
 
