@@ -89,12 +89,13 @@ class Verdict(BaseModel):
     at: AwareDatetime
     amends: bool = False  # whether it replaces an earlier verdict
     findings: tuple[str, ...] = Field(default_factory=_implied_findings)  # all that were found
+    keeps_sputum_test: bool = False  # it confirms a result that asked for one, under another name
 
     @property
     def next_step(self) -> NextStep:
         if self.outcome == "withdrawn":
             return NextStep.REPEAT_FILM
-        return NextStep.after(self.findings, reasons=())
+        return NextStep.after(self.findings, reasons=(), sputum=self.keeps_sputum_test)
 
 
 class Result(BaseModel):

@@ -46,15 +46,17 @@ class NewNoticeKey:
 
 @dataclass(frozen=True)
 class NewVerdictKey:
-    """An older device does not get it, so the verdict's headline must say the same in words."""
+    """An older device does not get it. What the clinic must do about it joins the headline."""
 
     since: int
     key: str
+    to_do: Callable[[Verdict], str | None] = lambda _: None
 
 
 type Addition = NewReason | NewResultKey | NewNoticeKey | NewVerdictKey
 
-_TO_DO = {NextStep.SPUTUM_TEST: "test sputum"}  # a released headline implies the other steps
+_TEST_SPUTUM = "test sputum"
+_TO_DO = {NextStep.SPUTUM_TEST: _TEST_SPUTUM}  # a released headline implies the other steps
 
 # One row for each. `since` is one more than that of the last release. Rows are never removed.
 ADDITIONS: list[Addition] = [
@@ -62,6 +64,7 @@ ADDITIONS: list[Addition] = [
     NewResultKey(2, "findings"),
     NewResultKey(2, "next_step", lambda result: _TO_DO.get(result.next_step)),
     NewVerdictKey(2, "findings"),
+    NewVerdictKey(2, "keeps_sputum_test", lambda it: _TEST_SPUTUM * it.keeps_sputum_test),
 ]
 
 
@@ -106,7 +109,9 @@ def notice_for(vocabulary: int, notice: Notice, model_headline: str) -> Notice:
             if each.since <= vocabulary:
                 needed = max(needed, each.since)
             else:
-                verdict = Verdict(**verdict.model_dump(exclude={each.key}, exclude_unset=True))
+                headline = "; ".join(filter(None, (verdict.headline, each.to_do(verdict))))
+                kept = verdict.model_dump(exclude={each.key}, exclude_unset=True)
+                verdict = Verdict(**kept | {"headline": headline})
     return type(notice)(**fields | {"format": needed, "verdict": verdict})
 
 

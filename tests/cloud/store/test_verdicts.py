@@ -3,6 +3,8 @@
 import pytest
 
 from cxrelay.errors import InvalidError
+from cxrelay.protocol.notices import Notice
+from cxrelay.protocol.vocabulary import notice_for
 from cxrelay.result import Result
 from cxrelay_cloud.store.clinical import reviews
 from tests.stores import add, judge, now, withdraw
@@ -30,7 +32,7 @@ def settings(new_settings):
             "sputum_test",
         ),
         ("two flagged", ["effusion"], "overrules: pleural effusion", "effusion", "clinician"),
-        ("two flagged", "effusion", "confirms: pleural effusion", "effusion", "clinician"),
+        ("two flagged", "effusion", "confirms: pleural effusion", "effusion", "sputum_test"),
         ("two flagged", [], "overrules: no finding", "normal", "none"),
         (
             "urgent",
@@ -61,6 +63,17 @@ def test_the_next_step_follows_the_verdict_and_the_scores_stay_the_models(
     # As a released device stored it, and reads it after its upgrade.
     stored = after.model_dump(exclude={"next_step": True, "verdict": {"findings"}})
     assert Result.model_validate(stored).next_step == next_step
+
+
+def test_confirming_another_name_keeps_the_sputum_test_even_on_a_released_device(store):
+    case = add(store, label="pneumonia", scores={"tuberculosis": 0.35})
+    before = now(store, case).record
+    assert (before.flagged, before.next_step) == (("pneumonia",), "sputum_test")
+    verdict = judge(store, case, ["pneumonia"], "").verdict
+    assert now(store, case).record.next_step == "sputum_test"
+    told = notice_for(1, Notice(case=case.key, number=1, verdict=verdict), before.headline)
+    assert told.verdict.headline == "Clinician confirms: pneumonia; test sputum"
+    assert b"keeps_sputum_test" not in told.pack()
 
 
 def test_a_withdrawn_case_needs_another_film(store):

@@ -127,6 +127,6 @@ def test_a_new_key_of_a_verdict_goes_only_to_a_device_that_reads_it(reads):
         notice_for(reads, LaterNotice(case=CASE, number=1, verdict=judged), "").pack()
     )
     assert (sent["format"], sent["verdict"]["headline"]) == (reads, judged.headline)
-    assert {*Verdict.model_fields} - sent["verdict"].keys() == (
+    assert judged.model_fields_set - sent["verdict"].keys() == (
         {"findings"} if reads == 1 else set()
     )

@@ -10,7 +10,7 @@ from cxrelay.errors import CxrelayError, InvalidError
 from cxrelay.findings import OTHER, TUBERCULOSIS
 from cxrelay.model.manifest import Manifest
 from cxrelay.protocol.topics import Kind
-from cxrelay.result import Outcome, Verdict, verdict_headline
+from cxrelay.result import NextStep, Outcome, Verdict, verdict_headline
 from cxrelay_cloud.store import Store, audit
 from cxrelay_cloud.store.audit import Action
 from cxrelay_cloud.store.blobs import case_blob
@@ -92,6 +92,9 @@ def judge(store: Store, details: Details, by: str, change: Judgement) -> None:
     if label == OTHER and OTHER not in manifest.labels:
         label = None
     verdict = _verdict(case, "confirmed" if agrees else "overruled", label, found, by, change.note)
+    asked_for_sputum = details.diagnosis.result.next_step is NextStep.SPUTUM_TEST
+    if agrees and asked_for_sputum and TUBERCULOSIS not in found:
+        verdict = verdict.model_copy(update={"keeps_sputum_test": True})
     waited = sa.func.coalesce(
         cases.c.waited_s, int((verdict.at - case.received_at).total_seconds())
     )
