@@ -107,7 +107,7 @@ class Device:
         self._connections += 1
 
     def _on_message(self, _: Client, __: Any, message: MQTTMessage) -> None:
-        self._sender.receive(Message(message.topic, message.payload))
+        self._sender.receive(Message(message.topic, bytes(message.payload)))
         self.send_due()  # the window has room again
 
     def _on_close(self, _: Client, __: Any, connection: Any) -> None:

@@ -65,8 +65,8 @@ class Outbox:
                 **images,
             ):
                 queue.enqueue_features(db, _telling_of(shown, features), urgency_of(provisional))
-            answer = _column(db, key, "result")
-            if self._record(db, file, key, answer or (shown and shown.model_dump_json())):
+            result = _column(db, key, "provisional" if shown else "result")
+            if self._record(db, file, key, result):
                 db.execute(  # retention may have erased them
                     """UPDATE cases SET heat_map = :heat_map, picture = :picture, sharp = :sharp
                     WHERE key = :key AND picture IS NULL""",
