@@ -137,6 +137,12 @@ class Result(BaseModel):
         return bool(self.flagged) or self.needs_review
 
     @property
+    def is_suspicion(self) -> bool:
+        """Once a clinic has seen such a result, only a clinician can clear the case."""
+        asks_for_sputum = self.next_step is NextStep.SPUTUM_TEST
+        return bool(self.flagged) or asks_for_sputum or Review.URGENT in self.review_reasons
+
+    @property
     def marked_headline(self) -> str:
         """The headline, and whether it is provisional or has changed."""
         if self.previous_headline and not self.verdict:

@@ -67,7 +67,7 @@ def too_new(store: Store, identity: Identity, to: Kind, message: bytes, reason: 
 
 
 def ever_suspected(result: Result) -> bool:
-    return bool(result.flagged) or Review.SUSPECTED_BEFORE in result.review_reasons
+    return result.is_suspicion or Review.SUSPECTED_BEFORE in result.review_reasons
 
 
 def refusal(case: str, to: Kind, reason: str) -> Reply:

@@ -18,14 +18,9 @@ class Urgency(IntEnum):
 def urgency_of(provisional: Result) -> Urgency:
     if is_urgent(provisional):
         return Urgency.URGENT
-    if provisional.flagged or provisional.next_step is NextStep.SPUTUM_TEST:
+    if provisional.is_suspicion:
         return Urgency.SUSPECTED
     return Urgency.REVIEW if provisional.needs_review else Urgency.PASSED
-
-
-def is_suspicion(provisional: Result) -> bool:
-    """If the clinic has seen such a result, the cloud is told, and only a clinician clears it."""
-    return urgency_of(provisional) >= Urgency.SUSPECTED
 
 
 def overlooks(answer: Result, shown: Result) -> bool:
@@ -34,7 +29,7 @@ def overlooks(answer: Result, shown: Result) -> bool:
     A worker of any release that knows of the suspicion sends the case to a clinician. Nothing more
     is asked of the answer, such as the same next step, as a worker might then never give one.
     """
-    return is_suspicion(shown) and answer.status == "ok" and not answer.needs_clinician
+    return shown.is_suspicion and answer.status == "ok" and not answer.needs_clinician
 
 
 def replacing(shown: Result, answer: Result) -> Result:

@@ -10,7 +10,7 @@ from cxrelay.protocol.messages import Features
 from cxrelay.protocol.notices import Fault, Notice, Receipt
 from cxrelay.result import Result, Verdict
 from cxrelay_edge.analysis.analyser import Analysis
-from cxrelay_edge.analysis.provisional import is_suspicion, overlooks, replacing, urgency_of
+from cxrelay_edge.analysis.provisional import overlooks, replacing, urgency_of
 from cxrelay_edge.storage import message_queue as queue
 from cxrelay_edge.storage.database import BATCH, PROVISIONAL, STATUS, Database
 from cxrelay_edge.storage.exam_log import ExamLog, add_exam
@@ -180,4 +180,4 @@ def _shown_provisional(db: sqlite3.Connection, key: str) -> Result | None:
 
 def _telling_of(shown: Result | None, features: Features) -> Features:
     """The message, saying whether the clinic has seen a suspicion."""
-    return replace(features, suspected_before=shown is not None and is_suspicion(shown))
+    return replace(features, suspected_before=shown is not None and shown.is_suspicion)

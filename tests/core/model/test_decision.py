@@ -75,6 +75,11 @@ def test_the_clinic_is_told_what_is_named_and_what_to_do(
     assert result.findings.items() >= findings.items()
 
 
+def test_a_sputum_test_or_an_urgent_review_is_a_suspicion_though_nothing_is_flagged(told):
+    films = scores(0.1, tuberculosis=0.3), scores(0.1, pneumothorax=0.9), scores(0.9), CLEAR
+    assert [told(each).is_suspicion for each in films] == [True, True, False, False]
+
+
 def test_a_site_that_turns_a_name_on_gets_it(told):
     assert told(scores(0.9, covid=0.6), named=("covid",)).headline == "COVID-19 suspected"
 
