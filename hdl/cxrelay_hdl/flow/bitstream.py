@@ -78,7 +78,7 @@ def build(out: Path, seed: int) -> Routing:
     verilog = board_verilog()
     write_durably(out / "ulx3s.v", verilog.encode())
     write_durably(out / "ulx3s.lpf", (BOARDS / "ulx3s.lpf").read_bytes())
-    log.info("Synthesising, then placing and routing. This takes 15 to 20 minutes; see %s.", out)
+    log.info("Synthesising, then placing and routing. This takes 15 to 45 minutes; see %s.", out)
     with _logging_progress(out.absolute()), chdir(out):
         _check(run_yosys(["-qq", "-l", "yosys.log", "-p", SYNTHESISE]), out / "yosys.log")
         cells = Path("cells.json")

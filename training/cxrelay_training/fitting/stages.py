@@ -77,10 +77,11 @@ class Networks:
             nonzero = networks.nonzero_share(self.stem)
             costs = (
                 plan.hint * error
-                + plan.dead_cost * sum(map(networks.deadness, inside))
                 + recipe.byte_cost * ops.relu(size - recipe.byte_budget)
                 + recipe.nonzero_cost * ops.relu(nonzero - recipe.nonzero_budget)
             )
+            if plan.dead_cost:  # it takes a tenth of each step to measure
+                costs += plan.dead_cost * sum(map(networks.deadness, inside))
             shown = losses.supervision(maps, truth)
             return shown | {
                 "loss": shown["loss"] + costs,
