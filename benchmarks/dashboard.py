@@ -32,7 +32,7 @@ from cxrelay_cloud.store.users.accounts import Purpose, Role
 from cxrelay_cloud.worker.models import publish_at_start
 
 FLEET = fleet_of(1000)
-BROWSERS, STUDIES, TURNS, RUNS = 50, 1500, 3, 5
+BROWSERS, SENT_CASES, TURNS, RUNS = 50, 1500, 3, 5
 NEXT_ROW = """(count) => new Promise((seen) => setInterval(() => {
     if (document.querySelectorAll("[data-row]").length >= count) seen(Date.now());
 }, 5))"""
@@ -123,13 +123,13 @@ def cost_of_streams(
     def pace() -> tuple[float, float, float]:
         started = time.monotonic()
         spent = [cpu_seconds(each.processes) for each in (worker, dashboard)]
-        fleet.saturate(STUDIES)
+        fleet.saturate(SENT_CASES)
         seconds = time.monotonic() - started
         working, serving = (
             cpu_seconds(each.processes) - before
             for each, before in zip((worker, dashboard), spent, strict=True)
         )
-        return STUDIES / seconds, 1000 * working / STUDIES, serving / seconds
+        return SENT_CASES / seconds, 1000 * working / SENT_CASES, serving / seconds
 
     found: dict[str, list[tuple[float, float, float]]] = {"unwatched": [], "watched": []}
     for _ in range(TURNS):

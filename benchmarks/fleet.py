@@ -91,7 +91,7 @@ def percentiles(name: str, seconds: list[float]) -> dict[str, float]:
 @click.command(help=__doc__)
 @json_option
 @click.option("--devices", type=click.IntRange(1), default=1000, show_default=True)
-@click.option("--studies", "cases", type=click.IntRange(10), default=10_000, show_default=True)
+@click.option("--cases", type=click.IntRange(10), default=10_000, show_default=True)
 @click.option("--rate", type=click.FloatRange(1), default=80, show_default=True, help="A second.")
 @data_option
 def main(as_json: bool, devices: int, cases: int, rate: float, data: Path | None) -> None:

@@ -62,7 +62,7 @@ class SentBatches(Batches):
 
 def trained(job: BundleJob) -> Teacher:
     frames, normal = job.frames(job.train), job.labels.index(NORMAL)
-    teacher = Teacher(job.start(job.recipe.teacher), job.recipe.teacher_side, job.outputs)
+    teacher = Teacher(job.pretrained(job.recipe.teacher), job.recipe.teacher_side, job.outputs)
     teacher.train(Batches(frames, normal, SETTINGS), ON_FRAMES, job.work / "rival-on-frames")
     teacher.train(SentBatches(frames, normal, SETTINGS), ON_PICTURES, job.work / "rival")
     return teacher

@@ -157,10 +157,10 @@ def other_messages(cloud: Cloud, fleet: SimulatedFleet) -> dict[str, float]:
 @click.command(help=__doc__)
 @json_option
 @click.option(
-    "--studies", type=click.IntRange(1), default=3000, show_default=True, help="End to end."
+    "--cases", "count", type=click.IntRange(1), default=3000, show_default=True, help="End to end."
 )
 @data_option
-def main(as_json: bool, studies: int, data: Path | None) -> None:
+def main(as_json: bool, count: int, data: Path | None) -> None:
     bundle, jpegs = Bundle(), films(data)
     features = features_of(jpegs)
     models = whole_models(bundle, jpegs)
@@ -183,7 +183,7 @@ def main(as_json: bool, studies: int, data: Path | None) -> None:
             workers.append(cloud.start_and_wait("worker"))
             figures |= {
                 f"{name}_{key}": value
-                for key, value in end_to_end(cloud, fleet, workers, studies).items()
+                for key, value in end_to_end(cloud, fleet, workers, count).items()
             }
         figures |= other_messages(cloud, fleet)
     figures["cpu_of_two_over_one"] = (

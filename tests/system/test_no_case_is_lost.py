@@ -201,7 +201,7 @@ def test_cases_that_wait_through_an_upgrade_are_answered_whichever_stem_the_clou
 def test_a_fleets_cases_survive_kills_of_workers_broker_and_database(tmp_path):
     for name in ("mosquitto", "weed", "initdb"):
         or_skip(servers.program, name)
-    size = [] if FULL_SIZE else ["--devices=40", "--studies=400", "--rate=20"]
+    size = [] if FULL_SIZE else ["--devices=40", "--cases=400", "--rate=20"]
     command = [sys.executable, "-m", "benchmarks.fleet", "--json", *size]
     figures = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
     counts = [figures[name] for name in ("sent", "answered", "stored", "stored_once_with_features")]

@@ -8,7 +8,7 @@ from cxrelay.model.manifest import Thresholds
 from cxrelay.model.scoring import Prediction
 from cxrelay_training.thresholds import (
     ScoredFilm,
-    catching,
+    at_sensitivity,
     evidence_for_names,
     films_needed,
     for_any_site,
@@ -45,7 +45,7 @@ def flags(finding):
 
 def test_a_threshold_from_few_films_holds_on_new_ones_on_average():
     rng = np.random.default_rng(0)
-    reached = [1 - catching(rng.random(films_needed(0.9)), 0.9) for _ in range(2000)]
+    reached = [1 - at_sensitivity(rng.random(films_needed(0.9)), 0.9) for _ in range(2000)]
     assert np.mean(reached) == pytest.approx(0.9, abs=0.01)
 
 

@@ -80,7 +80,7 @@ EXISTING = click.Path(exists=True, path_type=Path)
     help="Take pretrained weights from this folder, and from no hub.",
 )
 @click.option(
-    "--random-weights", is_flag=True, help="Start from random weights where none can be had."
+    "--random-weights", is_flag=True, help="Pretrained from random weights where none can be had."
 )
 @click.option(
     "--checkpoints", type=FOLDER, help="Where a run resumes from.  [default: OUT.checkpoints]"

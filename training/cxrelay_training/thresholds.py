@@ -33,7 +33,7 @@ class ScoredFilm(NamedTuple):
 type Films = Sequence[ScoredFilm]
 
 
-def catching(scores: Iterable[float], sensitivity: float) -> float:
+def at_sensitivity(scores: Iterable[float], sensitivity: float) -> float:
     """The highest threshold that this share of films like these can be expected to reach.
 
     A new film is as likely to fall in any of the n + 1 gaps between n known ones.
@@ -42,7 +42,7 @@ def catching(scores: Iterable[float], sensitivity: float) -> float:
     return ranked[max(0, math.floor((len(ranked) + 1) * (1 - sensitivity) + 1e-9) - 1)]
 
 
-def sparing(scores: Sequence[float], share: float) -> float:
+def at_false_positive_rate(scores: Sequence[float], share: float) -> float:
     """The lowest threshold that at most this share of these scores reach."""
     if not scores:
         return 0
@@ -66,7 +66,7 @@ def for_sensitivity(
         if len(cases := _with(finding, films)) >= films_needed(sensitivity)
     }
     groups = [[film for film in films if film.is_sick], *by_finding.values()]
-    abnormality = min(catching(_abnormality(group), sensitivity) for group in groups)
+    abnormality = min(at_sensitivity(_abnormality(group), sensitivity) for group in groups)
     if not set(diseases) <= by_finding.keys():
         abnormality = min(abnormality, base.abnormality)
     flagging = {
@@ -75,7 +75,7 @@ def for_sensitivity(
     }
     changes = {"abnormality": abnormality, "findings": base.findings | flagging}
     if base.sputum is not None and (cases := by_finding.get(TUBERCULOSIS, [])):
-        changes["sputum"] = catching(_scores(TUBERCULOSIS, cases), sensitivity)
+        changes["sputum"] = at_sensitivity(_scores(TUBERCULOSIS, cases), sensitivity)
     return base.model_copy(update=changes)
 
 
@@ -89,32 +89,34 @@ def for_any_site(held_out: Films, unseen: Films) -> Thresholds:
     findings = list(held_out[0].prediction.findings)
     normal = _by_source([film for film in everyone if not film.is_sick])
 
-    def reaching(finding: str, sensitivity: float) -> float:
+    def below_cases(finding: str, sensitivity: float) -> float:
         cases = _with(finding, unseen)
         cases = cases if len(cases) >= MIN_CASES else _with(finding, held_out)
-        return catching(_scores(finding, cases), sensitivity)
+        return at_sensitivity(_scores(finding, cases), sensitivity)
 
-    def sparing_normal(finding: str, share: float) -> float:
-        return max(sparing(_scores(finding, source), share) for source in normal)
+    def above_normal(finding: str, share: float) -> float:
+        return max(at_false_positive_rate(_scores(finding, source), share) for source in normal)
 
     flagging = {
-        each: max(reaching(each, NAMING_SENSITIVITY), sparing_normal(each, MAX_NORMAL_NAMED))
+        each: max(below_cases(each, NAMING_SENSITIVITY), above_normal(each, MAX_NORMAL_NAMED))
         for each in findings
     }
     high = {
         each: max(
             flagging[each],
-            sparing_normal(each, MAX_NORMAL_HIGH / len(findings)),
-            sparing(_scores(each, _with(each, everyone, present=False)), MAX_ABSENT_HIGH),
+            above_normal(each, MAX_NORMAL_HIGH / len(findings)),
+            at_false_positive_rate(
+                _scores(each, _with(each, everyone, present=False)), MAX_ABSENT_HIGH
+            ),
         )
         for each in findings
     }
     sick = _by_source([film for film in unseen if film.is_sick] or _sick_beside_normal(held_out))
     return Thresholds(
-        abnormality=min(0.5, *(catching(_abnormality(each), SENSITIVITY) for each in sick)),
+        abnormality=min(0.5, *(at_sensitivity(_abnormality(each), SENSITIVITY) for each in sick)),
         findings=flagging,
         high=high,
-        sputum=reaching(TUBERCULOSIS, SENSITIVITY) if TUBERCULOSIS in findings else None,
+        sputum=below_cases(TUBERCULOSIS, SENSITIVITY) if TUBERCULOSIS in findings else None,
     )
 
 
@@ -148,7 +150,7 @@ def _flagging(finding: str, cases: Films, abnormality: float, sensitivity: float
     """Only an abnormal film is flagged, so the others use up the misses that are allowed."""
     reachable = _scores(finding, [f for f in cases if f.prediction.abnormality >= abnormality])
     lost = [min(reachable)] * (len(cases) - len(reachable))
-    return min(0.5, catching(lost + reachable, sensitivity))
+    return min(0.5, at_sensitivity(lost + reachable, sensitivity))
 
 
 def _sick_beside_normal(films: Films) -> Films:

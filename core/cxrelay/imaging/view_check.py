@@ -30,7 +30,7 @@ REASONS = {
 }
 
 
-def admit(film: Film, classifier: Model, finder: Model, settings: Preprocessing) -> Frame:
+def checked_frame(film: Film, classifier: Model, finder: Model, settings: Preprocessing) -> Frame:
     """The film's lung frame, or a refusal with its reason."""
     thumbnail = make_thumbnail(film, settings)
     view = _view(thumbnail, classifier)

@@ -9,7 +9,7 @@ from blake3 import blake3
 
 from cxrelay.imaging.film import Film
 from cxrelay.imaging.framing import Frame
-from cxrelay.imaging.view_check import admit
+from cxrelay.imaging.view_check import checked_frame
 from cxrelay.model.bundle import LUNG_FINDER, STEM, VIEW_CHECK, Bundle
 from cxrelay.protocol.messages import Features
 from cxrelay.runtime.litert import Model
@@ -24,7 +24,9 @@ class Encoder:
     stem: Stem
 
     def frame(self, film: Film) -> Frame:
-        return admit(film, self.view_check, self.lung_finder, self.bundle.manifest.preprocessing)
+        return checked_frame(
+            film, self.view_check, self.lung_finder, self.bundle.manifest.preprocessing
+        )
 
     def encode(self, film: Film, frame: Frame, secret: bytes = b"") -> Features:
         """Only a message that leaves this machine needs a secret in its case key."""

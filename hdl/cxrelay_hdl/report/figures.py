@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cxrelay.errors import CxrelayError, RefusedError
 from cxrelay.imaging.reading import read_film
-from cxrelay.imaging.view_check import admit
+from cxrelay.imaging.view_check import checked_frame
 from cxrelay.model.bundle import LUNG_FINDER, STEM, VIEW_CHECK, Bundle
 from cxrelay.runtime.litert import Model
 from cxrelay_hdl.compiler.program import Program
@@ -86,11 +86,13 @@ def measure(bundle: Bundle, files: list[Path]) -> Figures:
 
 def _stem_inputs(bundle: Bundle, files: list[Path]) -> Iterator[NDArray[np.int8]]:
     """The stem's input for each film that is accepted, taken evenly from all the files."""
-    gate, finder = Model(bundle.read(VIEW_CHECK)), Model(bundle.read(LUNG_FINDER))
+    view_check, finder = Model(bundle.read(VIEW_CHECK)), Model(bundle.read(LUNG_FINDER))
     step = max(1, len(files) // MAX_FILMS)
     for file in (file for first in range(step) for file in files[first::step]):
         try:
-            yield admit(read_film(file), gate, finder, bundle.manifest.preprocessing).tensor
+            yield checked_frame(
+                read_film(file), view_check, finder, bundle.manifest.preprocessing
+            ).tensor
         except RefusedError as refusal:
             log.warning("Leaving out %s. %s", file, refusal)
 

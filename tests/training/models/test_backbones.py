@@ -7,7 +7,7 @@ from cxrelay.errors import CxrelayError
 from cxrelay.runtime.litert import Model
 from cxrelay_training.loop import Objective
 from cxrelay_training.models import convert
-from cxrelay_training.models.backbones import BACKBONES, Start, find_weights
+from cxrelay_training.models.backbones import BACKBONES, Pretrained, find_weights
 from cxrelay_training.models.backbones.weights import FromKeras
 from cxrelay_training.papers import members
 from cxrelay_training.recipe import RECIPES, Head, read_recipe
@@ -47,7 +47,7 @@ def test_a_backbone_computes_what_its_weights_were_trained_to(pretrained, name):
 def test_a_backbone_takes_a_step_and_converts_to_what_keras_computes(name, place):
     keras.utils.clear_session()
     keras.utils.set_random_seed(0)
-    start = Start(name, None)
+    start = Pretrained(name, None)
     body = start.whole(96) if place == "whole" else members.on_stem(start, 224, FEATURE_SHAPE)
     head = members.Classifier(Head(dense=(16,)), body.output_shape[1:], 3)
     rng = np.random.default_rng(0)

@@ -19,7 +19,7 @@ from cxrelay_training.data.training_set import FRONTAL, LATERAL
 from cxrelay_training.finders.burnt_in_text import scribble
 from cxrelay_training.loop import BATCH_SIZE, Batch, Objective, Tensor, Terms, fit
 from cxrelay_training.models import convert
-from cxrelay_training.models.backbones import Start
+from cxrelay_training.models.backbones import Pretrained
 
 BACKBONE = "mobilenetv2"
 VIEW_LABELS = {FRONTAL: View.FRONTAL, LATERAL: View.LATERAL}  # the rest: OTHER
@@ -32,7 +32,7 @@ Pool = list[Image.Image]
 def train_view_check(
     chests: list[Example],
     views: list[Example],
-    backbone: Start,
+    backbone: Pretrained,
     settings: Preprocessing,
     steps: int,
     checkpoint: Path,

@@ -12,7 +12,7 @@ import keras
 
 from cxrelay.runtime.files import exists, make_folder, write_durably
 from cxrelay_training.data.dataset import NORMAL, Example
-from cxrelay_training.models.backbones import Start, find_weights
+from cxrelay_training.models.backbones import Pretrained, find_weights
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Job:
     def labels(self) -> list[str]:
         return sorted({example.label for example in self.train})
 
-    def start(self, backbone: str) -> Start:
+    def pretrained(self, backbone: str) -> Pretrained:
         return find_weights(backbone, self.weights, or_random=self.random_weights)
 
     def folder_for(self, settings: object, others: Sequence[Example] = ()) -> Path:
@@ -62,7 +62,7 @@ class Job:
             keras.config.set_dtype_policy("float32")
 
 
-def once(file: Path, make: Callable[[], bytes]) -> bytes:
+def cached_file(file: Path, make: Callable[[], bytes]) -> bytes:
     if not exists(file):
         write_durably(file, make())
     return file.read_bytes()

@@ -23,9 +23,9 @@ from cxrelay_training.finders.burnt_in_text import train_text_finder
 from cxrelay_training.finders.lungs import train_lung_finder
 from cxrelay_training.fitting.card import model_card
 from cxrelay_training.fitting.export import Export, Files, Scored
-from cxrelay_training.fitting.job import Job, once
+from cxrelay_training.fitting.job import Job, cached_file
 from cxrelay_training.fitting.stages import Networks
-from cxrelay_training.models.backbones import Start
+from cxrelay_training.models.backbones import Pretrained
 from cxrelay_training.recipe import BundleRecipe, Round
 from cxrelay_training.thresholds import evidence_for_names, for_any_site
 
@@ -53,7 +53,7 @@ class BundleJob(Job):
         train, val = self.frames(self.train), self.frames(self.val)
         unseen = self.frames(self.unseen) if self.unseen else None
         with self.precision():
-            guards = {bundle.LUNG_FINDER: self._lung_finder} | self._guards(train)
+            finders = {bundle.LUNG_FINDER: self._lung_finder} | self._finders(train)
             networks = Networks(self.recipe, backbones, SETTINGS, outputs)
 
         def teach(name: str, plan: Round, frames: Frames) -> None:
@@ -64,7 +64,7 @@ class BundleJob(Job):
             log.info("Converting to int8, for %s.", folder)
             export = Export(networks, train, val, outputs, self.work / name)
             elsewhere = earlier.joined(export.scored(unseen))
-            self._write(folder, guards, export, export.scored(val), elsewhere, set(train.sources))
+            self._write(folder, finders, export, export.scored(val), elsewhere, set(train.sources))
             return export
 
         log.info("Two rounds follow, each of teacher, stem and members. The stems take longest.")
@@ -99,8 +99,8 @@ class BundleJob(Job):
         return Outputs(self.labels, self.normal, findings)
 
     @cached_property
-    def backbones(self) -> dict[str, Start]:
-        return {name: self.start(name) for name in (self.recipe.teacher, *self.recipe.members)}
+    def backbones(self) -> dict[str, Pretrained]:
+        return {name: self.pretrained(name) for name in (self.recipe.teacher, *self.recipe.members)}
 
     @cached_property
     def work(self) -> Path:
@@ -115,36 +115,36 @@ class BundleJob(Job):
             log.info("Keeping the shipped lung finder: a new one needs %d masks.", MIN_LUNG_MASKS)
             return bundle.Bundle().read(bundle.LUNG_FINDER)
         steps = self.recipe.lung_steps
-        return self._once("lungs", lambda at: train_lung_finder(self.train, SETTINGS, steps, at))
+        return self._cached("lungs", lambda at: train_lung_finder(self.train, SETTINGS, steps, at))
 
-    def _guards(self, frames: Frames) -> Files:
+    def _finders(self, frames: Frames) -> Files:
         """What keeps wrong images from a diagnosis, and names from the cloud."""
         if not self.views:
             log.info("Keeping the shipped view check and text finder: new ones need --views.")
             return {
                 name: bundle.Bundle().read(name) for name in (bundle.VIEW_CHECK, bundle.TEXT_FINDER)
             }
-        recipe, backbone = self.recipe, self.start(view_check.BACKBONE)
+        recipe, backbone = self.recipe, self.pretrained(view_check.BACKBONE)
         return {
-            bundle.VIEW_CHECK: self._once(
+            bundle.VIEW_CHECK: self._cached(
                 "view-check",
                 lambda at: view_check.train_view_check(
                     self.train, self.views, backbone, SETTINGS, recipe.view_check_steps, at
                 ),
             ),
-            bundle.TEXT_FINDER: self._once(
+            bundle.TEXT_FINDER: self._cached(
                 "text",
                 lambda at: train_text_finder(frames.pixels, recipe.text_steps, at),
             ),
         }
 
-    def _once(self, stage: str, train: Callable[[Path], bytes]) -> bytes:
-        return once(self.work / f"{stage}.tflite", lambda: train(self.work / stage))
+    def _cached(self, stage: str, train: Callable[[Path], bytes]) -> bytes:
+        return cached_file(self.work / f"{stage}.tflite", lambda: train(self.work / stage))
 
     def _write(
         self,
         folder: Path,
-        guards: Files,
+        finders: Files,
         export: Export,
         held_out: Scored,
         unseen: Scored,
@@ -154,7 +154,7 @@ class BundleJob(Job):
         proven = sorted({each.finding for each in evidence if each.holds})
         written = bundle.write_bundle(
             folder,
-            guards | export.files,
+            finders | export.files,
             purpose=self.recipe.purpose,
             labels=screen_names(self.labels),
             normal=self.normal,
@@ -168,7 +168,7 @@ class BundleJob(Job):
             head_thresholds=for_any_site(held_out.head, unseen.head),
         )
         examples = [each for each in self.train + self.val if each.source in sources]
-        origins = {name: start.origin for name, start in self.backbones.items()}
+        origins = {name: backbone.origin for name, backbone in self.backbones.items()}
         rows = {name: (origins.get(name, ""), each) for name, each in export.accuracies().items()}
         note = TRIAL_NOTE * (self.recipe.purpose == "trial")
         card = model_card(written, examples, rows, note, evidence)

@@ -14,7 +14,7 @@ from cxrelay_training.fitting.losses import Activations, Losses, Truth
 from cxrelay_training.fitting.teacher import Teacher
 from cxrelay_training.loop import Batch, Muon, Objective, Tensor, Terms, fit
 from cxrelay_training.models import networks
-from cxrelay_training.models.backbones import Start
+from cxrelay_training.models.backbones import Pretrained
 from cxrelay_training.recipe import BundleRecipe, Round
 
 
@@ -24,7 +24,7 @@ class Networks:
     def __init__(
         self,
         recipe: BundleRecipe,
-        backbones: Mapping[str, Start],
+        backbones: Mapping[str, Pretrained],
         settings: Preprocessing,
         outputs: Outputs,
     ) -> None:

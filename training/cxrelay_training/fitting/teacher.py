@@ -10,12 +10,12 @@ from cxrelay_training.data.batches import Batches
 from cxrelay_training.fitting.losses import Activations, Losses, Truth
 from cxrelay_training.loop import Objective, Tensor, Terms, fit
 from cxrelay_training.models import networks
-from cxrelay_training.models.backbones import Start
+from cxrelay_training.models.backbones import Pretrained
 from cxrelay_training.recipe import Stage
 
 
 class Teacher:
-    def __init__(self, backbone: Start, side: int, outputs: Outputs) -> None:
+    def __init__(self, backbone: Pretrained, side: int, outputs: Outputs) -> None:
         self.side = side
         self._losses = Losses(outputs)
         front, back = backbone.halves(side)

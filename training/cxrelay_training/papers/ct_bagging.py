@@ -23,10 +23,10 @@ from cxrelay_training.data.augment import augment
 from cxrelay_training.data.batches import sampling_weights
 from cxrelay_training.data.dataset import Example
 from cxrelay_training.data.frames import check_none_lost, usable
-from cxrelay_training.fitting.job import Job, once
+from cxrelay_training.fitting.job import Job, cached_file
 from cxrelay_training.loop import BATCH_SIZE, Batch, Objective, Tensor, Terms, fit
 from cxrelay_training.models import convert
-from cxrelay_training.models.backbones import Start
+from cxrelay_training.models.backbones import Pretrained
 from cxrelay_training.papers import classifiers, slices
 from cxrelay_training.papers.classifiers import Floats, Samples
 from cxrelay_training.papers.run import Trained
@@ -38,13 +38,15 @@ RATE, SMOOTHING = 2e-3, 0.1
 
 
 def train_on_slices(job: Job, recipe: Textures) -> Trained:
-    fixed, tuned = job.start(recipe.backbone), job.start(recipe.network)
+    fixed, tuned = job.pretrained(recipe.backbone), job.pretrained(recipe.network)
     # Features depend on no label and no split, so every fold and every later run shares them.
     source = hashlib.sha256(fixed.weights.read_bytes() if fixed.weights else b"").hexdigest()[:12]
     store = job.checkpoints / f"{fixed.name}-{source}"
     make_folder(store, private=True)
     keras.utils.set_random_seed(0)
-    backbone = once(store / "backbone.tflite", lambda: convert.to_float(texture_network(fixed)))
+    backbone = cached_file(
+        store / "backbone.tflite", lambda: convert.to_float(texture_network(fixed))
+    )
     describe = partial(_describe, Model(backbone), store)
     (kept, train), (_, val) = (_read(each, job.labels, describe) for each in (job.train, job.val))
 
@@ -53,7 +55,7 @@ def train_on_slices(job: Job, recipe: Textures) -> Trained:
     members = {name: convert.to_float(bagged(known, recipe)) for name, known in train.items()}
     weights = sampling_weights([(each.source, each.label) for each in kept])
     tune = partial(_fine_tuned, job, tuned, pixels, weights, recipe.epochs, at)
-    members[slices.NETWORK] = once(at.with_suffix(".tflite"), tune)
+    members[slices.NETWORK] = cached_file(at.with_suffix(".tflite"), tune)
     logits = {
         name: np.stack(list(map(Model(file), val[name].features))).mean(axis=(1, 2))
         for name, file in members.items()
@@ -63,12 +65,12 @@ def train_on_slices(job: Job, recipe: Textures) -> Trained:
 
 
 def _fine_tuned(
-    job: Job, start: Start, known: Samples, weights: Floats, epochs: float, checkpoint: Path
+    job: Job, network: Pretrained, known: Samples, weights: Floats, epochs: float, checkpoint: Path
 ) -> bytes:
     """The backbone's early half, ending in a map for each label."""
     keras.utils.set_random_seed(0)
     with job.precision():
-        front, _ = start.halves(slices.NETWORK_SIDE)
+        front, _ = network.halves(slices.NETWORK_SIDE)
     # The first layers find edges in any image, and are the dearest to train.
     for layer in front.layers:
         layer.trainable = layer.output.shape[1] < slices.NETWORK_SIDE // 4
@@ -93,13 +95,13 @@ def _fine_tuned(
     return convert.to_float(network)
 
 
-def texture_network(start: Start) -> keras.Model:
+def texture_network(network: Pretrained) -> keras.Model:
     """The widest activations on each of three grids, side by side on the coarsest."""
-    model, taps = start.whole(slices.SIDE), []
+    model, taps = network.whole(slices.SIDE), []
     for side in GRIDS:
         if not (found := [each.output for each in model.layers if each.output.shape[1] == side]):
             raise CxrelayError(
-                f"{start.name} has no grid of {side} x {side}. Set another backbone."
+                f"{network.name} has no grid of {side} x {side}. Set another backbone."
             )
         widest = max(reversed(found), key=lambda activations: activations.shape[-1])
         taps.append(layers.AveragePooling2D(side // GRIDS[-1])(widest))
@@ -152,4 +154,6 @@ def _describe(backbone: Model, work: Path, file: Path) -> dict[str, Floats]:
         np.savez(saved, allow_pickle=False, **families)
         return saved.getvalue()
 
-    return dict(np.load(BytesIO(once(work / f"{hashlib.sha256(content).hexdigest()}.npz", make))))
+    return dict(
+        np.load(BytesIO(cached_file(work / f"{hashlib.sha256(content).hexdigest()}.npz", make)))
+    )

@@ -22,9 +22,9 @@ from cxrelay.runtime.litert import Model
 from cxrelay_training.data.frames import Framer, Frames, lung_framer, pack_frames
 from cxrelay_training.fitting.card import model_card
 from cxrelay_training.fitting.export import scored_films
-from cxrelay_training.fitting.job import Job, once
+from cxrelay_training.fitting.job import Job, cached_file
 from cxrelay_training.models import convert
-from cxrelay_training.models.backbones import BACKBONES, Start
+from cxrelay_training.models.backbones import BACKBONES, Pretrained
 from cxrelay_training.papers import members
 from cxrelay_training.papers.committees import fit_committees
 from cxrelay_training.papers.pictures import member_input, whole_picture
@@ -46,10 +46,10 @@ Floats = NDArray[np.float32]
 
 
 def train_whole(job: Job, recipe: Ensemble) -> Trained:
-    starts = _starts(job, recipe, recipe.members)
+    backbones = _backbones(job, recipe, recipe.members)
     trainer = MemberTrainer(job, recipe)
-    files, logits = trainer.train(starts)
-    origins = {start.name: start.origin for start in starts}
+    files, logits = trainer.train(backbones)
+    origins = {backbone.name: backbone.origin for backbone in backbones}
     return Trained(origins, files, logits, trainer.val.labels)
 
 
@@ -59,9 +59,9 @@ def write_on_stem(job: Job, recipe: Ensemble, base: Bundle, out: Path) -> Bundle
         raise CxrelayError("`frozen` is for whole images: on the stem, a member's input is new.")
     if recipe.fuzzy_colour:
         log.info("Leaving out fuzzy colour: a stem reads only the frames that it was trained on.")
-    starts = _starts(job, recipe, tuple(dict.fromkeys([*recipe.members, DEVICE_HEAD])))
+    backbones = _backbones(job, recipe, tuple(dict.fromkeys([*recipe.members, DEVICE_HEAD])))
     trainer = MemberTrainer(job, recipe, base)
-    models, logits = trainer.train(starts)
+    models, logits = trainer.train(backbones)
     val, normal = trainer.val, job.labels.index(job.normal)
 
     def serve(rules: Ensemble, among: tuple[str, ...]) -> tuple[tuple[str, ...], bytes, Thresholds]:
@@ -94,9 +94,9 @@ def write_on_stem(job: Job, recipe: Ensemble, base: Bundle, out: Path) -> Bundle
         head_thresholds=head_thresholds,
     )
     rows = {
-        start.name: (start.origin, {"float": _accuracy(logits[start.name], val)})
-        for start in starts
-        if start.name in (*chosen, DEVICE_HEAD)
+        backbone.name: (backbone.origin, {"float": _accuracy(logits[backbone.name], val)})
+        for backbone in backbones
+        if backbone.name in (*chosen, DEVICE_HEAD)
     }
     note = (
         f"The stem is that of bundle {base.id}, whose card says what it was trained on. The "
@@ -120,18 +120,18 @@ def _accuracy(logits: Floats, films: Frames) -> float:
     return float(np.mean(logits.argmax(axis=-1) == films.labels))
 
 
-def _starts(job: Job, recipe: Ensemble, names: tuple[str, ...]) -> list[Start]:
+def _backbones(job: Job, recipe: Ensemble, names: tuple[str, ...]) -> list[Pretrained]:
     """All that can be wrong with the members shows now, and not an hour from now."""
     if any(phase.coarse for phase in recipe.phases) and job.normal not in job.labels:
         raise CxrelayError(
             f"The recipe first learns which films are normal. Name their label with --normal: "
             f"one of {', '.join(job.labels)}."
         )
-    starts = [job.start(name) for name in names]
+    backbones = [job.pretrained(name) for name in names]
     for name in names:
         if recipe.side < (needed := BACKBONES[name].min_side):
             raise CxrelayError(f"{name} needs a side of at least {needed}, not {recipe.side}.")
-    return starts
+    return backbones
 
 
 @dataclass(frozen=True)
@@ -142,15 +142,17 @@ class MemberTrainer:
     recipe: Ensemble
     base: Bundle | None = None  # whose stem the members read; without one, they read whole images
 
-    def train(self, starts: list[Start]) -> tuple[dict[str, bytes], dict[str, Floats]]:
+    def train(self, backbones: list[Pretrained]) -> tuple[dict[str, bytes], dict[str, Floats]]:
         """Each member as `.tflite`, and that file's logits for `val`."""
         files: dict[str, bytes] = {}
-        for start in starts:
-            at = self._work / (start.name if start.weights else f"{start.name}-from-random")
-            teacher = files.get(self.recipe.teachers.get(start.name, ""))
+        for backbone in backbones:
+            at = self._work / (
+                backbone.name if backbone.weights else f"{backbone.name}-from-random"
+            )
+            teacher = files.get(self.recipe.teachers.get(backbone.name, ""))
             at = at.with_name(f"{at.name}-taught") if teacher else at
-            make = partial(self._member, start, teacher, at)
-            files[start.name] = once(at.with_suffix(".tflite"), make)
+            make = partial(self._member, backbone, teacher, at)
+            files[backbone.name] = cached_file(at.with_suffix(".tflite"), make)
             for checkpoint in self._work.glob(f"{at.name}.*.*"):  # several times its size
                 checkpoint.unlink()
         logits = {}
@@ -168,20 +170,20 @@ class MemberTrainer:
     def val(self) -> Frames:
         return pack_frames(self.job.val, self.outputs, self._framer, self._work / "val-frames")
 
-    def _member(self, start: Start, teacher: bytes | None, at: Path) -> bytes:
+    def _member(self, backbone: Pretrained, teacher: bytes | None, at: Path) -> bytes:
         job, recipe, base, tuner = self.job, self.recipe, self.base, self._tuner
         keras.utils.clear_session()
         keras.utils.set_random_seed(0)
         with job.precision():
             if base:
-                body = members.on_stem(start, recipe.side, base.manifest.feature_shape)
+                body = members.on_stem(backbone, recipe.side, base.manifest.feature_shape)
             else:
-                body = start.whole(recipe.side)
+                body = backbone.whole(recipe.side)
             head = members.Classifier(recipe.head, body.output_shape[1:], len(job.labels))
-        frozen = recipe.frozen and BACKBONES[start.name].published is not None
+        frozen = recipe.frozen and BACKBONES[backbone.name].published is not None
         taught = self._logits_of(teacher) if teacher else None
         tuner.tune(body, head.logits, at, frozen=frozen, teacher=taught)
-        log.info("Converting %s.", start.name)
+        log.info("Converting %s.", backbone.name)
         maps = head.maps(body.output, members.MAP_SIDE if base else None)
         if base:
             maps = members.with_lesions(maps, job.labels.index(job.normal))

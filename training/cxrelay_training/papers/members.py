@@ -7,15 +7,15 @@ from keras import layers, ops
 
 from cxrelay_training.loop import Tensor
 from cxrelay_training.models import networks
-from cxrelay_training.models.backbones import Start
+from cxrelay_training.models.backbones import Pretrained
 from cxrelay_training.recipe import Head
 
 MAP_SIDE = 7  # a bundle's members share one grid, so that their heat maps can be averaged
 
 
-def on_stem(start: Start, side: int, feature_shape: tuple[int, ...]) -> keras.Model:
+def on_stem(backbone: Pretrained, side: int, feature_shape: tuple[int, ...]) -> keras.Model:
     """The backbone's late half. A trunk stands in for the early one, as it would be at `side`."""
-    _, back = start.halves(side)
+    _, back = backbone.halves(side)
     features = keras.Input(feature_shape)
     x = networks.trunk(feature_shape)(features)
     joint = keras.tree.map_structure(

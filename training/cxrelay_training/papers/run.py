@@ -80,7 +80,7 @@ def write_run(folder: Path, files: Mapping[str, bytes], **fields: Any) -> Run:
     return Run(folder)
 
 
-class Seen(NamedTuple):
+class Inputs(NamedTuple):
     picture: NDArray[np.uint8]
     given: dict[str, Floats]  # to each member
     lungs: NDArray[np.bool_] | None = None  # of a CT slice
@@ -126,16 +126,16 @@ class RunScorer:
         }
         return Scored(self._result(next(iter(predictions.values()))), predictions, maps)
 
-    def read(self, file: Path) -> Seen:
+    def read(self, file: Path) -> Inputs:
         recipe = self._run.manifest.recipe
         if isinstance(recipe, Ensemble):
             picture, _ = whole_picture(read_film(file), recipe.side)
-            return Seen(picture, dict.fromkeys(self._members, member_input(picture, recipe)))
+            return Inputs(picture, dict.fromkeys(self._members, member_input(picture, recipe)))
         from cxrelay_training.papers import slices  # only CT needs scikit-image
 
         assert self._backbone
         picture, lungs = slices.frame_slice(read_film(file, ct=True))
-        return Seen(picture, slices.describe(picture, lungs, self._backbone), lungs)
+        return Inputs(picture, slices.describe(picture, lungs, self._backbone), lungs)
 
     def _result(self, prediction: Prediction) -> Result:
         """The likeliest label, with no threshold and no review."""

@@ -152,7 +152,7 @@ BACKBONES = {
 }
 
 
-class Start(NamedTuple):
+class Pretrained(NamedTuple):
     """A backbone, and the file of weights that it starts from, if any."""
 
     name: str
@@ -170,15 +170,17 @@ class Start(NamedTuple):
         return BACKBONES[self.name].halves(side, self.weights)
 
 
-def find_weights(name: str, folder: Path | None = None, *, or_random: bool = False) -> Start:
+def find_weights(name: str, folder: Path | None = None, *, or_random: bool = False) -> Pretrained:
     """In the folder if there is one, and otherwise on the backbone's hub."""
     if name not in BACKBONES:
         raise CxrelayError(f"There is no backbone {name!r}. Backbones: {', '.join(BACKBONES)}.")
     if not (published := BACKBONES[name].published):
-        return Start(name, None)
+        return Pretrained(name, None)
     file = name + published.suffix
     try:
-        return Start(name, (folder / file).resolve(strict=True) if folder else published.fetch())
+        return Pretrained(
+            name, (folder / file).resolve(strict=True) if folder else published.fetch()
+        )
     except Exception as error:  # Keras raises Exception itself when a download fails
         if not or_random:
             raise CxrelayError(
@@ -186,4 +188,4 @@ def find_weights(name: str, folder: Path | None = None, *, or_random: bool = Fal
                 f"as {file} in a folder and give --weights FOLDER, or give --random-weights."
             ) from error
     log.warning("%s starts from random weights: %s cannot be had.", name, published.origin)
-    return Start(name, None)
+    return Pretrained(name, None)
