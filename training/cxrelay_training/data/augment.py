@@ -50,7 +50,9 @@ def random_affine(
 ) -> Affine:
     """Maps output to input on a unit square, so a zoom above 1 leaves a margin. Half mirror."""
     angle = np.radians(rng.uniform(-7, 7))
-    scale = rng.uniform(*zoom) * rng.uniform(1 - squash, 1 + squash, 2) * (rng.choice((-1, 1)), 1)
+    scale = (
+        rng.uniform(*zoom) * rng.uniform(1 - squash, 1 + squash, 2) * (int(rng.choice((-1, 1))), 1)
+    )
     linear = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * scale
     offset = 0.5 - linear.sum(axis=1) / 2 + rng.uniform(-shift, shift, 2)
     return np.column_stack([linear, offset])
@@ -71,7 +73,7 @@ def warp_into_room(film: Image.Image, affine: Affine, rng: Generator) -> Image.I
     darkest, brightest = rng.uniform(0, 70), rng.uniform(150, 255)
     film = film.point(np.linspace(darkest, brightest, 256).round().tolist())
     things = rng.integers(0, rng.integers(30, 256), rng.integers(2, 10, 2), np.uint8)
-    room = Image.fromarray(things).resize(film.size, Image.Resampling(rng.choice((0, 2, 3))))
+    room = Image.fromarray(things).resize(film.size, Image.Resampling(int(rng.choice((0, 2, 3)))))
     share = rng.uniform(0.72, 1, (2, 1))  # of the light box that the film covers
     sheet = Image.new("L", film.size, 255)
     light_box = warp(sheet, affine * share + (1 - share) / 2 * (0, 0, 1))

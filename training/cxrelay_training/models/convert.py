@@ -11,7 +11,6 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 from numpy.typing import NDArray
 
@@ -39,7 +38,8 @@ def stem_to_int8(stem: keras.Model, frames: NDArray[np.uint8]) -> bytes:
     """Int8 throughout. An output step of exactly 1 makes requantising the trained rounding."""
     samples = frames[..., None] / np.float32(255)
     tflite = to_int8(stem, samples, inference_input_type=tf.int8, inference_output_type=tf.int8)
-    model: schema.ModelT = flatbuffer_utils.convert_bytearray_to_object(bytearray(tflite))
+    # The schema types every field as optional, and the converter fills these.
+    model: Any = flatbuffer_utils.convert_bytearray_to_object(bytearray(tflite))
     (graph,) = model.subgraphs
     output = graph.tensors[graph.outputs[0]].quantization
     output.scale, output.zeroPoint = [1.0], [0]

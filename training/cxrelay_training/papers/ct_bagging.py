@@ -65,12 +65,12 @@ def train_on_slices(job: Job, recipe: Textures) -> Trained:
 
 
 def _fine_tuned(
-    job: Job, network: Pretrained, known: Samples, weights: Floats, epochs: float, checkpoint: Path
+    job: Job, backbone: Pretrained, known: Samples, weights: Floats, epochs: float, checkpoint: Path
 ) -> bytes:
     """The backbone's early half, ending in a map for each label."""
     keras.utils.set_random_seed(0)
     with job.precision():
-        front, _ = network.halves(slices.NETWORK_SIDE)
+        front, _ = backbone.halves(slices.NETWORK_SIDE)
     # The first layers find edges in any image, and are the dearest to train.
     for layer in front.layers:
         layer.trainable = layer.output.shape[1] < slices.NETWORK_SIDE // 4
@@ -95,13 +95,13 @@ def _fine_tuned(
     return convert.to_float(network)
 
 
-def texture_network(network: Pretrained) -> keras.Model:
+def texture_network(backbone: Pretrained) -> keras.Model:
     """The widest activations on each of three grids, side by side on the coarsest."""
-    model, taps = network.whole(slices.SIDE), []
+    model, taps = backbone.whole(slices.SIDE), []
     for side in GRIDS:
         if not (found := [each.output for each in model.layers if each.output.shape[1] == side]):
             raise CxrelayError(
-                f"{network.name} has no grid of {side} x {side}. Set another backbone."
+                f"{backbone.name} has no grid of {side} x {side}. Set another backbone."
             )
         widest = max(reversed(found), key=lambda activations: activations.shape[-1])
         taps.append(layers.AveragePooling2D(side // GRIDS[-1])(widest))
