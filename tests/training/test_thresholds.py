@@ -86,7 +86,7 @@ def test_an_unseen_source_whose_normal_films_score_high_gets_few_false_alarms(he
     assert share(high_findings, normal, for_any_site(held_out, [])) > 0.5
     thresholds = for_any_site(held_out, normal)
     assert share(high_findings, normal, thresholds) <= 0.05
-    assert share(flags("covid"), normal, thresholds) <= 0.05
+    assert share(flags("covid"), normal, thresholds) <= 0.08
 
 
 def test_a_name_needs_a_good_auc_on_enough_cases_of_one_unseen_source():

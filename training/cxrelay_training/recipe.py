@@ -44,7 +44,8 @@ class Round(Table):
     teacher: Stage
     stem: Stage
     members: Stage
-    hint: Weight  # of following the teacher, against that of the labels
+    hint: Weight  # of following the teacher, against that of the truth
+    label_weight: Weight = 1  # of the labels' loss, for the stem and the members
     dead_cost: Weight = 0  # wakes the channels that the cost of non-zeros has switched off
 
 

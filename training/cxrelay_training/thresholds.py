@@ -14,9 +14,9 @@ from cxrelay_training.metrics import auc
 
 SENSITIVITY = 0.90  # WHO's minimum for a tuberculosis triage test
 NAMING_SENSITIVITY = 0.75
-MAX_NORMAL_NAMED = 0.05  # the share of a source's normal films that may get one finding's name
-MAX_NORMAL_HIGH = 0.04  # and the share that all high scores together may hold back
-MAX_ABSENT_HIGH = 0.02  # of all films without a finding, the diseased ones too
+MAX_WRONGLY_NAMED = 0.08  # of the films without a finding, diseased or not
+MAX_WRONGLY_HIGH = 0.01  # of the same films
+MAX_NORMAL_HIGH = 0.04  # the share of normal films that all high scores together may hold back
 # What a finding must show at an unseen hospital to be named.
 MIN_AUC, MIN_CASES = 0.80, 30
 
@@ -44,8 +44,6 @@ def at_sensitivity(scores: Iterable[float], sensitivity: float) -> float:
 
 def at_false_positive_rate(scores: Sequence[float], share: float) -> float:
     """The lowest threshold that at most this share of these scores reach."""
-    if not scores:
-        return 0
     return min(1, sorted(scores, reverse=True)[math.floor(share * len(scores))] + 1e-6)
 
 
@@ -82,32 +80,34 @@ def for_sensitivity(
 def for_any_site(held_out: Films, unseen: Films) -> Thresholds:
     """From `val`, and from hospitals that the model which scored them never trained on.
 
-    Sensitivity is set at the unseen hospitals, if they have the disease. False alarms are limited
-    at every source.
+    The unseen hospitals stand in for a new site, so `val` counts only for what they lack.
     """
-    everyone = [*held_out, *unseen]
     findings = list(held_out[0].prediction.findings)
-    normal = _by_source([film for film in everyone if not film.is_sick])
 
     def below_cases(finding: str, sensitivity: float) -> float:
         cases = _with(finding, unseen)
         cases = cases if len(cases) >= MIN_CASES else _with(finding, held_out)
         return at_sensitivity(_scores(finding, cases), sensitivity)
 
-    def above_normal(finding: str, share: float) -> float:
-        return max(at_false_positive_rate(_scores(finding, source), share) for source in normal)
+    def above_controls(finding: str, share: float, *, only_normal: bool = False) -> float:
+        """At each source, at most this share of the films without the finding reach it."""
+
+        def controls(films: Films) -> Films:
+            without = _with(finding, films, present=False)
+            return [film for film in without if not (only_normal and film.is_sick)]
+
+        sources = _by_source(controls(unseen) or controls(held_out))
+        return max(at_false_positive_rate(_scores(finding, each), share) for each in sources)
 
     flagging = {
-        each: max(below_cases(each, NAMING_SENSITIVITY), above_normal(each, MAX_NORMAL_NAMED))
+        each: max(below_cases(each, NAMING_SENSITIVITY), above_controls(each, MAX_WRONGLY_NAMED))
         for each in findings
     }
     high = {
         each: max(
             flagging[each],
-            above_normal(each, MAX_NORMAL_HIGH / len(findings)),
-            at_false_positive_rate(
-                _scores(each, _with(each, everyone, present=False)), MAX_ABSENT_HIGH
-            ),
+            above_controls(each, MAX_WRONGLY_HIGH),
+            above_controls(each, MAX_NORMAL_HIGH / len(findings), only_normal=True),
         )
         for each in findings
     }

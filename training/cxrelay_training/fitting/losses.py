@@ -36,7 +36,8 @@ class Activations(NamedTuple):
 class Losses:
     """For networks whose maps are those of the labels, the findings and abnormality."""
 
-    def __init__(self, outputs: Outputs) -> None:
+    def __init__(self, outputs: Outputs, label_weight: float = 1) -> None:
+        self._label_weight = label_weight
         self._labels = len(outputs.labels)
         self._normal = outputs.labels.index(str(outputs.normal))
         self._weights = [FINDING_WEIGHT] * len(outputs.findings) + [1.0]
@@ -58,7 +59,7 @@ class Losses:
         cover = ops.image.resize(truth.lesions, maps.shape[1:3], antialias=True)
         where = ops.binary_crossentropy(ops.minimum(2 * cover, 1), self._split(maps)[1], True)
         each = truth.known * whether + LESION_WEIGHT * truth.located * ops.mean(where, axis=(1, 2))
-        which = self._label_loss(by_label, truth.label)
+        which = self._label_weight * self._label_loss(by_label, truth.label)
         is_right = ops.cast(ops.argmax(by_label, axis=-1) == truth.label, "float32")
         return {
             "loss": ops.mean(which + ops.sum(each * self._weights, axis=-1)),

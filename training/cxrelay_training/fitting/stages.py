@@ -29,7 +29,7 @@ class Networks:
         outputs: Outputs,
     ) -> None:
         self._recipe = recipe
-        self._losses = Losses(outputs)
+        self._outputs = outputs
         self.teacher = Teacher(backbones[recipe.teacher], recipe.teacher_side, outputs)
         self.stem = networks.stem(settings.side)
         self._prior = networks.Prior()
@@ -54,7 +54,7 @@ class Networks:
 
     def _train_stem(self, batches: Batches, plan: Round, checkpoint: Path) -> None:
         """Stem and head learn the labels, and to follow the teacher at three depths."""
-        recipe, losses = self._recipe, self._losses
+        recipe, losses = self._recipe, Losses(self._outputs, plan.label_weight)
         self.stem.trainable = True
         *_, finer, _ = (each.output for each in self.stem.layers if isinstance(each, layers.ReLU))
         before_relus = [norm.output for norm in networks.norms_of(self.stem)]
@@ -80,7 +80,7 @@ class Networks:
                 + recipe.byte_cost * ops.relu(size - recipe.byte_budget)
                 + recipe.nonzero_cost * ops.relu(nonzero - recipe.nonzero_budget)
             )
-            if plan.dead_cost:  # it takes a tenth of each step to measure
+            if plan.dead_cost:
                 costs += plan.dead_cost * sum(map(networks.deadness, inside))
             shown = losses.supervision(maps, truth)
             return shown | {
@@ -102,7 +102,7 @@ class Networks:
 
     def _train_members(self, batches: Batches, plan: Round, checkpoint: Path) -> None:
         """On the frozen stem, each member learns alone, and the head learns from them all."""
-        recipe, losses = self._recipe, self._losses
+        recipe, losses = self._recipe, Losses(self._outputs, plan.label_weight)
         self.stem.trainable = False
         # The head's trunk can read the features already, and for the teacher's own late stages.
         for name, member in self.members.items():

@@ -15,6 +15,7 @@ BOTTLENECK_GAIN = 2  # starts the features more than a rounding step apart
 TRUNK_WIDTH = 96
 HEAD_WIDTH = 128
 LEAST_FIRING = 0.01  # of a film's pixels
+MEASURED_FILMS = 8  # of each batch, as measuring them all takes a tenth of each step
 FIRES_AT = 0.1  # a few steps of int8 above zero
 NO_LESION = -4  # where a map's log-odds start: nearly every cell of nearly every film is clear
 RARE = -5.5  # the same for the map of one finding
@@ -78,7 +79,8 @@ def deadness(before_relu: Tensor) -> Tensor:
     It is measured: a channel that follows brightness can be dead whatever its batch norm predicts.
     """
     step = max(1, before_relu.shape[1] // 28)
-    sample = ops.cast(before_relu[:, step // 2 :: step, step // 2 :: step], "float32")
+    films = ops.slice(before_relu, (0, 0, 0, 0), (MEASURED_FILMS, *before_relu.shape[1:]))
+    sample = ops.cast(films[:, step // 2 :: step, step // 2 :: step], "float32")
     cells = sample.shape[1] * sample.shape[2]
     by_channel = ops.swapaxes(ops.reshape(sample, (-1, cells, sample.shape[-1])), 1, 2)
     highest, _ = ops.top_k(by_channel, round(LEAST_FIRING * cells))
