@@ -80,11 +80,12 @@ class Manifest(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_format_1(cls, stored: Any) -> Any:
-        """It has labels alone."""
+        """Format 1 has labels and no findings, so its labels of disease become the findings."""
         if float(stored.get("format", FORMAT)) != 1:
             return stored
-        findings = {key: name for key, name in stored["labels"].items() if key != stored["normal"]}
-        unnamed = [COVID] if _FIRST_SHIPPED_STACKER in stored["sha256"].values() else []
+        labels, hashes = dict(stored.get("labels", {})), dict(stored.get("sha256", {}))
+        findings = {key: name for key, name in labels.items() if key != stored.get("normal")}
+        unnamed = [COVID] if _FIRST_SHIPPED_STACKER in hashes.values() else []
         named = [key for key in findings if key not in unnamed]
         added = {"findings": findings, "independent_findings": False, "named": named}
         if later := sorted(added.keys() & stored.keys()):

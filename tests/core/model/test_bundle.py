@@ -61,7 +61,7 @@ def test_a_manifest_that_a_tool_has_saved_again_names_the_same_bundle(bundle, tm
         (lambda m: m.update(labels=dict(reversed(m["labels"].items()))), "alphabetical order"),
         (lambda m: m["thresholds"].update(abnormality=30), r"thresholds\.abnormality.* 1\.$"),
         (lambda m: m["thresholds"].update(abnormality=float("nan")), r"thresholds\.abnormality"),
-        (lambda m: m["head_thresholds"]["findings"].pop("covid"), "its two thresholds"),
+        (lambda m: m["head_thresholds"]["findings"].pop("covid"), "their two thresholds"),
         (lambda m: m["labels"].pop("normal"), "`normal` is one of"),
         (lambda m: m["sha256"].pop(STEM), "lacks one of"),
     ],
