@@ -34,7 +34,9 @@ def test_a_damaged_file_is_named(bundle, tmp_path):
     [
         (None, "is not a bundle"),
         ("[", "not a bundle's manifest"),
-        (json.dumps({"format": 2}), "newer cxrelay"),
+        (json.dumps({"format": 3}), "newer cxrelay"),
+        (json.dumps({"format": 1}), "`labels`: Field required"),
+        (json.dumps({"format": 1, "labels": 7}), "is not a bundle's manifest"),
     ],
 )
 def test_a_folder_that_is_no_usable_bundle_says_why(tmp_path, manifest, cause):
