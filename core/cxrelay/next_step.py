@@ -25,6 +25,6 @@ def next_step_words(result: Result) -> str:
     words = WORDS[result.next_step]
     if not is_urgent(result):
         return words
-    if result.next_step is NextStep.SPUTUM_TEST:  # a clinician has found both
+    if result.next_step is NextStep.SPUTUM_TEST:
         return f"{URGENT_WORDS}; {words.lower()}"
     return URGENT_WORDS

@@ -48,8 +48,6 @@ class NextStep(StrEnum):
     def after(
         cls, flagged: Sequence[str], reasons: Sequence[Review], *, sputum: bool = False
     ) -> NextStep:
-        if Review.URGENT in reasons:
-            return cls.CLINICIAN
         if sputum or TUBERCULOSIS in flagged:
             return cls.SPUTUM_TEST
         return cls.CLINICIAN if flagged or reasons else cls.NONE

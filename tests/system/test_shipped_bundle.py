@@ -1,7 +1,7 @@
 """The shipped bundle against the figures that it must reach."""
 
-import contextlib
 import json
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ from cxrelay.errors import RefusedError
 from cxrelay.imaging.reading import decode_film, read_film
 from cxrelay.model.bundle import STEM
 from cxrelay.model.diagnosis import Diagnoser
+from cxrelay.result import Result
 from tests.films import photographed, saved
 from tests.processes import FULL_SIZE, cxrelay
 
@@ -68,10 +69,24 @@ def test_most_of_the_later_layers_inputs_are_zero(bundle, encoder, films):
 
 
 @pytest.fixture(scope="module")
-def figures(data, tmp_path_factory):
-    report = tmp_path_factory.mktemp("report") / "report.html"
-    cxrelay("evaluate", "default", data / "xray", "--out", report)
-    return json.loads(report.with_suffix(".json").read_text())
+def evaluate(data, tmp_path_factory):
+    def figures(data_set, *options):
+        report = tmp_path_factory.mktemp("report") / "report.html"
+        cxrelay("evaluate", "default", data / data_set, *options, "--out", report)
+        return json.loads(report.with_suffix(".json").read_text())
+
+    return figures
+
+
+@pytest.fixture(scope="module")
+def figures(evaluate):
+    return evaluate("xray")
+
+
+@pytest.fixture(scope="module")
+def unseen(evaluate):
+    """The half of the Indiana films on which nothing was trained or chosen."""
+    return evaluate("findings", "--source", "indiana", "--split", "all", "--half", "2")
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +100,13 @@ def test_it_sees_disease_within_each_source(figures):
     assert figures["accuracy"] >= 0.885
     for source, least in {"rsna": 0.97, "kermany": 0.985, "shenzhen": 0.90}.items():
         assert figures["sources"][source]["screening"]["auc"] >= least
+
+
+def test_it_sees_disease_at_a_hospital_that_it_has_never_seen(unseen):
+    assert unseen["films"] == 659
+    assert unseen["screening"]["auc"] >= 0.75
+    assert unseen["triage"]["normal_named"] <= 0.10
+    assert not unseen["findings"]["covid"]["named"]
 
 
 def test_most_normal_films_pass_and_few_diseased_ones(figures):
@@ -113,21 +135,41 @@ COPIES = {
 }
 
 
-@pytest.mark.parametrize("copy", COPIES)
-def test_a_copy_of_a_film_keeps_its_label(bundle, encoder, films, copy):
+@pytest.fixture(scope="module")
+def diagnose(bundle, encoder):
     diagnoser = Diagnoser(bundle)
 
-    def label(content):
+    def result(content):
         film = decode_film(content)
-        with contextlib.suppress(RefusedError):
-            return diagnoser.diagnose(encoder.encode(film, encoder.frame(film))).result.label
+        try:
+            return diagnoser.diagnose(encoder.encode(film, encoder.frame(film))).result
+        except RefusedError as refusal:
+            return Result.refusal(str(refusal))
 
-    kept = [
-        label(path.read_bytes()) == label(COPIES[copy](Image.open(path), number))
-        for number, path in enumerate(films[:: 1 if FULL_SIZE else 10])
+    return result
+
+
+@pytest.fixture(scope="module")
+def originals(diagnose, films):
+    return {path: diagnose(path.read_bytes()) for path in films[:: 1 if FULL_SIZE else 10]}
+
+
+@pytest.mark.parametrize("copy", COPIES)
+def test_a_copy_of_a_film_keeps_its_result(diagnose, originals, copy):
+    pairs = [
+        (original, diagnose(COPIES[copy](Image.open(path), number)))
+        for number, (path, original) in enumerate(originals.items())
     ]
-    print(f"{copy}: {np.mean(kept):.1%} of {len(kept)} keep their label")
-    assert np.mean(kept) >= (0.75 if copy == "photographed" else 0.95)
+    label, passing, headline = (
+        np.mean([aspect(one) == aspect(other) for one, other in pairs])
+        for aspect in (
+            attrgetter("label"),
+            lambda it: it.next_step == "none",
+            attrgetter("headline"),
+        )
+    )
+    print(f"{copy}, of {len(pairs)}: {label=:.1%}, {passing=:.1%}, {headline=:.1%}")
+    assert min(label, passing) >= (0.75 if copy == "photographed" else 0.95)
 
 
 def test_the_bundle_is_small_enough_to_ship(bundle):

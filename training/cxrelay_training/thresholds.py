@@ -14,6 +14,8 @@ from cxrelay_training.metrics import auc
 
 SENSITIVITY = 0.90  # WHO's minimum for a tuberculosis triage test
 NAMING_SENSITIVITY = 0.75
+# A source can hold few films of other disease, on which a rare finding's score is raised a little.
+MIN_NAMED = 0.2
 MAX_WRONGLY_NAMED = 0.08  # of the films without a finding, diseased or not
 MAX_WRONGLY_HIGH = 0.01  # of the same films
 MAX_NORMAL_HIGH = 0.04  # the share of normal films that all high scores together may hold back
@@ -80,7 +82,8 @@ def for_sensitivity(
 def for_any_site(held_out: Films, unseen: Films) -> Thresholds:
     """From `val`, and from hospitals that the model which scored them never trained on.
 
-    The unseen hospitals stand in for a new site, so `val` counts only for what they lack.
+    The unseen hospitals stand in for a new site, so `val` counts only for what they lack. The
+    sputum threshold must hold on both, as a missed test costs the most.
     """
     findings = list(held_out[0].prediction.findings)
 
@@ -100,7 +103,11 @@ def for_any_site(held_out: Films, unseen: Films) -> Thresholds:
         return max(at_false_positive_rate(_scores(finding, each), share) for each in sources)
 
     flagging = {
-        each: max(below_cases(each, NAMING_SENSITIVITY), above_controls(each, MAX_WRONGLY_NAMED))
+        each: max(
+            MIN_NAMED,
+            below_cases(each, NAMING_SENSITIVITY),
+            above_controls(each, MAX_WRONGLY_NAMED),
+        )
         for each in findings
     }
     high = {
@@ -111,12 +118,14 @@ def for_any_site(held_out: Films, unseen: Films) -> Thresholds:
         )
         for each in findings
     }
+    tuberculosis = filter(None, (_with(TUBERCULOSIS, films) for films in (held_out, unseen)))
+    sputum = [at_sensitivity(_scores(TUBERCULOSIS, each), SENSITIVITY) for each in tuberculosis]
     sick = _by_source([film for film in unseen if film.is_sick] or _sick_beside_normal(held_out))
     return Thresholds(
         abnormality=min(0.5, *(at_sensitivity(_abnormality(each), SENSITIVITY) for each in sick)),
         findings=flagging,
         high=high,
-        sputum=below_cases(TUBERCULOSIS, SENSITIVITY) if TUBERCULOSIS in findings else None,
+        sputum=min(sputum, default=None),
     )
 
 

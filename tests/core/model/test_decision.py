@@ -62,7 +62,7 @@ def told(bundle):
         (0.1, {"pneumothorax": 0.8}, (), "Abnormal film, urgent: needs review", "clinician"),
         (
             *(0.9, {"pneumothorax": 0.9, "tuberculosis": 0.7}, ("tuberculosis",)),
-            *("Tuberculosis suspected; needs urgent review", "clinician"),
+            *("Tuberculosis suspected; needs urgent review", "sputum_test"),
         ),
     ],
 )
