@@ -72,9 +72,9 @@ def test_the_worker_pools_a_members_maps_to_what_its_head_was_trained_to_say(nam
     head = members.Classifier(read_recipe(name).head, (5, 5, 8), 3)
     grid = np.random.default_rng(0).normal(size=(2, 5, 5, 8)).astype(np.float32)
     maps = members.with_lesions(head.maps(ops.convert_to_tensor(grid), 7), normal=1)
-    logits = scoring.pool(ops.convert_to_numpy(maps))
+    logits = scoring.pool(ops.convert_to_numpy(maps), label_count=3)
     assert logits[:, :-1] == pytest.approx(ops.convert_to_numpy(head.logits(grid)), abs=1e-4)
-    probabilities = scoring.probabilities(logits)
+    probabilities = scoring.activate(logits, label_count=3)
     assert probabilities[:, -1] == pytest.approx(1 - probabilities[:, 1], abs=1e-4)
 
 
