@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from cxrelay.errors import RefusedError
-from cxrelay.model.diagnosis import Diagnoser, Diagnosis
+from cxrelay.model.diagnosis import Diagnosis
 from cxrelay.protocol.messages import Features
 from cxrelay.runtime.parallel import in_parallel
 from cxrelay_cloud.store import Store, cases
@@ -37,19 +38,21 @@ def rescore(store: Store, wanted: Filter, advance: Callable[[int], None]) -> Cou
 
 def _diagnose_again(store: Store, models: Models, listed: list[Details]) -> dict[Case, Diagnosis]:
     """A case whose features cannot be read is left out."""
-    jobs: list[tuple[Case, Diagnoser, Features]] = []
+    jobs: list[tuple[Case, Callable[[Features], Diagnosis], Features]] = []
     keys = [case_blob("features", *each.case.identity) for each in listed]
     for each, message in zip(listed, store.blobs.get_all(keys), strict=True):
         with suppress(RefusedError):
             features = Features.unpack(message or b"")
             if diagnoser := models.diagnoser(each.case.address.site, features.stem):
                 suspected = features.suspected_before or ever_suspected(each.diagnosis.result)
-                jobs.append((each.case, diagnoser, replace(features, suspected_before=suspected)))
+                profile = models.profile(each.case.address.site, diagnoser)
+                at_site = partial(diagnoser.diagnose, profile=profile)
+                jobs.append((each.case, at_site, replace(features, suspected_before=suspected)))
 
     def diagnose(number: int) -> Diagnosis | None:
-        _, diagnoser, features = jobs[number]
+        _, diagnose_it, features = jobs[number]
         with suppress(RefusedError):
-            return diagnoser.diagnose(features)
+            return diagnose_it(features)
         return None
 
     done = in_parallel(diagnose, range(len(jobs)))

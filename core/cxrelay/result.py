@@ -116,6 +116,7 @@ class Result(BaseModel):
     payload_bytes: int | None = None
     features_sha256: str | None = None
     bundle: str | None = None
+    profile: str | None = None  # the site's
     verdict: Verdict | None = None
     next_step: NextStep = Field(default_factory=_implied_step)  # last, as it reads the others
 
@@ -156,7 +157,9 @@ class Result(BaseModel):
         return json.dumps({"file": file} | self.model_dump(mode="json", exclude={"file"}))
 
 
-def headline(suspected: Sequence[str] | None, reasons: Sequence[Review] = ()) -> str:
+def headline(
+    suspected: Sequence[str] | None, reasons: Sequence[Review] = (), screen_for: str | None = None
+) -> str:
     """`suspected` is None for a film that was not assessed. A film is never called healthy."""
     if suspected is None:
         return "Not assessed"
@@ -166,6 +169,8 @@ def headline(suspected: Sequence[str] | None, reasons: Sequence[Review] = ()) ->
         text = "; ".join([f"{first} suspected", *others, *urgency])
     elif reasons:
         text = f"{REVIEW_WORDS[reasons[0]]}: needs review"
+    elif screen_for:
+        text = f"nothing suspected; screened for {screen_for} only"
     else:
         text = "nothing suspected"
     return text[0].upper() + text[1:]

@@ -37,6 +37,9 @@ from cxrelay_edge.results.files import ResultFiles
 from cxrelay_edge.retention import erase_expired
 from cxrelay_edge.storage.database import Database
 from cxrelay_edge.storage.outbox import Outbox
+from cxrelay_edge.storage.parcels import Parcels
+from cxrelay_edge.storage.site_profile import SiteProfile
+from cxrelay_edge.uplink.fetcher import Fetcher
 from cxrelay_edge.uplink.heartbeat import HeartbeatSender
 from cxrelay_edge.uplink.sender import Sender, exchange
 
@@ -84,18 +87,22 @@ def open_device(settings: Settings) -> Iterator[Device]:
         encoder = stack.enter_context(open_encoder(bundle, settings.backend, settings.serial_port))
         link = stack.enter_context(_link(settings, address, database.secret))
         results = ResultFiles(settings.results, folder, outbox.files, health)
-        analyser = Analyser(encoder, database.secret, state)
+        parcels = Parcels(state)
+        profile = SiteProfile(parcels, bundle, health)
+        analyser = Analyser(encoder, database.secret, state, profile)
         intake = Intake(folder, spool, analyser, outbox, results, health, on_case=link.inbox.wake)
         spool.on_arrival = intake.wake_up.set
         app = clinic_app(address, outbox, health, link.ready.is_set)
         page = WebServer(
             _guarded(app, settings.page), listener, settings.page.certificate, settings.page.key
         )
-        sender = Sender(outbox, address, health, link.publish, intake.wake_up.set)
+        fetcher = Fetcher(parcels, partial(link.publish, address.topic(Kind.RECEIPT)))
+        sender = Sender(outbox, address, health, link.publish, intake.wake_up.set, fetcher)
+        heartbeat = HeartbeatSender(settings, bundle, outbox, health, link, parcels, profile)
         steps: dict[str, Service] = {
             "intake": intake.step,
             "sending": partial(exchange, sender, link),
-            "the heartbeat": HeartbeatSender(settings, bundle, outbox, health, link).step,
+            "the heartbeat": heartbeat.step,
             "retention": partial(erase_expired, database, spool, settings.keep_days),
         }
         if settings.pacs:

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
+from typing import get_args
 
 import click
 
+from cxrelay.calibration.fitting import Goal, ScreenFor
 from cxrelay.model.bundle import bundle_folder
 from cxrelay.model.bundle_copy import check_empty
 from cxrelay.runtime.files import check_writable, exists
@@ -47,13 +49,18 @@ MODEL_HELP = "A MODEL is a folder that `cxrelay train` wrote, or the word `defau
 @click.option(
     "--sensitivity",
     type=click.FloatRange(0.5, 1, max_open=True),
-    help="Set thresholds that catch this share of each finding, such as 0.95: on the val split "
+    help="Fit a site's profile that catches this share of disease, such as 0.95: on the val split "
     "where DATA has it, or else on the films of the report.",
+)
+@click.option(
+    "--screen-for",
+    type=click.Choice(get_args(ScreenFor), case_sensitive=False),
+    help="Let a film pass on this finding alone, whatever else it shows. Its result says so.",
 )
 @click.option(
     "--new-bundle",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Where to write the bundle with those thresholds.",
+    help="Where to write the bundle that carries the profile.",
 )
 def evaluate(
     paths: tuple[Path, ...],
@@ -63,6 +70,7 @@ def evaluate(
     half: int | None,
     labels: str | None,
     sensitivity: float | None,
+    screen_for: ScreenFor | None,
     new_bundle: Path | None,
 ) -> None:
     """Measure each MODEL on the labelled films of all the DATA together.
@@ -74,6 +82,8 @@ def evaluate(
     models, data_sets = _models_and_data(paths)
     if (sensitivity is None) != (new_bundle is None):
         raise click.UsageError("--sensitivity and --new-bundle go together.")
+    if screen_for and not sensitivity:
+        raise click.UsageError("--screen-for goes with --sensitivity and --new-bundle.")
     if sensitivity and (len(models) > 1 or is_run(models[0]) or is_folds(models[0])):
         raise click.UsageError("--sensitivity sets the thresholds of one bundle.")
     if out.suffix.lower() in (".json", ".pdf", ".csv"):
@@ -83,7 +93,8 @@ def evaluate(
     evaluation = Evaluation(models, Selection(data_sets, split, source, half, labels))
     for path in filter(None, (out, new_bundle)):  # before the wait
         check_writable(path)
-    site = SiteRequest(sensitivity, new_bundle) if sensitivity and new_bundle else None
+    goal = Goal(sensitivity=sensitivity, screen_for=screen_for)
+    site = SiteRequest(goal, new_bundle) if new_bundle else None
     evaluation.run(out, partial(open_encoder, backend=BACKEND), site)
     click.echo(f"Wrote {out} and {out.with_suffix('.json')}.")
 

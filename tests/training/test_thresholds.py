@@ -1,22 +1,15 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from cxrelay.model.decision import high_findings, is_abnormal, needs_sputum_test
-from cxrelay.model.manifest import Thresholds
 from cxrelay.model.scoring import Prediction
 from cxrelay_training.thresholds import (
     ScoredFilm,
-    at_sensitivity,
     evidence_for_names,
-    films_needed,
     for_any_site,
-    for_sensitivity,
 )
 
 FINDINGS = ("covid", "pneumonia", "tuberculosis")
-BASE = Thresholds(abnormality=0.3, findings=dict.fromkeys(FINDINGS, 0.4), sputum=0.3)
 
 
 def films(label, count, seed, source="", evidence=2):
@@ -41,28 +34,6 @@ def flags(finding):
         is_abnormal(prediction, thresholds)
         and prediction.findings[finding] >= thresholds.findings[finding]
     )
-
-
-def test_a_threshold_from_few_films_holds_on_new_ones_on_average():
-    rng = np.random.default_rng(0)
-    reached = [1 - at_sensitivity(rng.random(films_needed(0.9)), 0.9) for _ in range(2000)]
-    assert np.mean(reached) == pytest.approx(0.9, abs=0.01)
-
-
-@given(st.integers(0, 999), st.sampled_from([0.8, 0.9, 0.95]))
-def test_a_sites_thresholds_flag_each_finding_as_often_as_wanted(seed, wanted):
-    tuberculosis, pneumonia = films("tuberculosis", 60, seed), films("pneumonia", 30, seed + 1)
-    thresholds = for_sensitivity(tuberculosis + pneumonia, BASE, wanted, FINDINGS)
-    assert share(flags("tuberculosis"), tuberculosis, thresholds) >= wanted
-    assert share(flags("pneumonia"), pneumonia, thresholds) >= wanted
-    assert share(needs_sputum_test, tuberculosis, thresholds) >= wanted
-    assert thresholds.findings["covid"] == BASE.findings["covid"]
-
-
-def test_a_finding_that_the_site_lacks_is_flagged_no_less_often():
-    covid = films("covid", 300, 1)
-    thresholds = for_sensitivity(films("tuberculosis", 60, 0, evidence=20), BASE, 0.9, FINDINGS)
-    assert share(flags("covid"), covid, thresholds) >= share(flags("covid"), covid, BASE)
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,12 @@
 """Screening thresholds, and which findings a bundle may name, from films whose truth is known."""
 
-import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from cxrelay.calibration.weighted import at_false_positive_rate, at_sensitivity
 from cxrelay.findings import TUBERCULOSIS
 from cxrelay.model.manifest import Thresholds
 from cxrelay.model.scoring import Prediction
@@ -33,50 +33,6 @@ class ScoredFilm(NamedTuple):
 
 
 type Films = Sequence[ScoredFilm]
-
-
-def at_sensitivity(scores: Iterable[float], sensitivity: float) -> float:
-    """The highest threshold that this share of films like these can be expected to reach.
-
-    A new film is as likely to fall in any of the n + 1 gaps between n known ones.
-    """
-    ranked = sorted(scores)
-    return ranked[max(0, math.floor((len(ranked) + 1) * (1 - sensitivity) + 1e-9) - 1)]
-
-
-def at_false_positive_rate(scores: Sequence[float], share: float) -> float:
-    """The lowest threshold that at most this share of these scores reach."""
-    return min(1, sorted(scores, reverse=True)[math.floor(share * len(scores))] + 1e-6)
-
-
-def films_needed(sensitivity: float) -> int:
-    return math.ceil(1 / (1 - sensitivity) - 1e-9) - 1
-
-
-def for_sensitivity(
-    films: Films, base: Thresholds, sensitivity: float, diseases: Iterable[str]
-) -> Thresholds:
-    """Each finding that enough films show is caught this often. No other is caught less often.
-
-    `abnormality` may rise only if the films show all `diseases`, or more of the rest would pass.
-    """
-    by_finding = {
-        finding: cases
-        for finding in base.findings
-        if len(cases := _with(finding, films)) >= films_needed(sensitivity)
-    }
-    groups = [[film for film in films if film.is_sick], *by_finding.values()]
-    abnormality = min(at_sensitivity(_abnormality(group), sensitivity) for group in groups)
-    if not set(diseases) <= by_finding.keys():
-        abnormality = min(abnormality, base.abnormality)
-    flagging = {
-        finding: _flagging(finding, cases, abnormality, sensitivity)
-        for finding, cases in by_finding.items()
-    }
-    changes = {"abnormality": abnormality, "findings": base.findings | flagging}
-    if base.sputum is not None and (cases := by_finding.get(TUBERCULOSIS, [])):
-        changes["sputum"] = at_sensitivity(_scores(TUBERCULOSIS, cases), sensitivity)
-    return base.model_copy(update=changes)
 
 
 def for_any_site(held_out: Films, unseen: Films) -> Thresholds:
@@ -153,13 +109,6 @@ def evidence_for_names(unseen: Films) -> list[Evidence]:
                 (area,) = auc(np.ones((1, len(scores))), truth, scores)
                 found.append(Evidence(finding, films[0].source, len(cases), float(area)))
     return found
-
-
-def _flagging(finding: str, cases: Films, abnormality: float, sensitivity: float) -> float:
-    """Only an abnormal film is flagged, so the others use up the misses that are allowed."""
-    reachable = _scores(finding, [f for f in cases if f.prediction.abnormality >= abnormality])
-    lost = [min(reachable)] * (len(cases) - len(reachable))
-    return min(0.5, at_sensitivity(lost + reachable, sensitivity))
 
 
 def _sick_beside_normal(films: Films) -> Films:

@@ -1,9 +1,11 @@
-"""Where a weekly series' marks go. `templates/overviews/charts.html` draws them as SVG."""
+"""Where a chart's marks go. The templates draw them as SVG."""
 
 import math
 from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
+
+from cxrelay_cloud.calibration.proposals import Row
 
 
 class Mark(NamedTuple):
@@ -34,6 +36,25 @@ def plot(values: Sequence[float | None], width: int, height: int, least_top: flo
         "M" + "L".join(f"{mark.x} {mark.y}" for mark in run) + "h0" for run in runs if run
     )
     return Plot(top, step, [mark for mark in places if mark], line)
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+    top: float  # the ends of its interval
+    bottom: float
+
+
+def trade_off(rows: Sequence[Row], across: str, up: str) -> list[Point]:
+    """Two of each row's outcomes, on a plot of 300 x 150. An unknown sensitivity has no mark."""
+    pairs = ((getattr(row.outcomes, across), getattr(row.outcomes, up)) for row in rows)
+    return sorted(
+        Point(
+            round(300 * x.value, 1), *(round(150 * (1 - it), 1) for it in (y.value, y.high, y.low))
+        )
+        for x, y in pairs
+        if x and y and y.is_known
+    )
 
 
 def _round_up(value: float) -> float:

@@ -20,7 +20,7 @@ FileNames = Callable[[str], list[str]]  # from a case's key; only `up` has the d
 
 TEMPLATES = Jinja2Templates(Path(__file__).parent / "templates")
 TEMPLATES.env.filters.update(formatting.FILTERS)
-TEMPLATES.env.globals.update(plot=charts.plot)
+TEMPLATES.env.globals.update(plot=charts.plot, trade_off=charts.trade_off)
 TEMPLATES.env.trim_blocks = TEMPLATES.env.lstrip_blocks = True
 TEMPLATES.env.auto_reload = False
 

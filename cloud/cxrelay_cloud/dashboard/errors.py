@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 
 from cxrelay.errors import InvalidError, StorageError
 from cxrelay_cloud.dashboard.context import redirect, render
-from cxrelay_cloud.store.clinical.reviews import ConflictError
+from cxrelay_cloud.store import ConflictError
 
 log = logging.getLogger(__name__)
 

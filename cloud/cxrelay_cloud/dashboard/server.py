@@ -15,7 +15,7 @@ from cxrelay.network.link import Link
 from cxrelay.network.web import WebServer, listen
 from cxrelay.runtime.services import Service
 from cxrelay.settings.schema import Settings
-from cxrelay_cloud.dashboard import api, live, pages
+from cxrelay_cloud.dashboard import api, calibration_api, live, pages
 from cxrelay_cloud.dashboard.context import Context, FileNames, context_of
 from cxrelay_cloud.dashboard.errors import add_error_handlers
 from cxrelay_cloud.store import Store
@@ -52,6 +52,7 @@ def application(context: Context) -> FastAPI:
     )
     app.state.context = context
     app.include_router(api.router)
+    app.include_router(calibration_api.router)
     app.include_router(pages.router)
     app.add_api_route("/healthz", _health, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))

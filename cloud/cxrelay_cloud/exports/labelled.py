@@ -1,7 +1,8 @@
-"""A zip of the pictures that clinicians have labelled, with a manifest that `evaluate` reads."""
+"""A zip of the pictures with a verdict or a positive lab result, and a manifest for `evaluate`."""
 
 import shutil
-from collections.abc import Iterator
+import zlib
+from collections.abc import Collection, Iterator
 from io import BytesIO, RawIOBase
 from itertools import chain
 from tempfile import TemporaryFile
@@ -10,13 +11,14 @@ from zipfile import ZipFile
 
 from PIL import Image
 
-from cxrelay.findings import OTHER
+from cxrelay.calibration.films import Truth
+from cxrelay.findings import OTHER, TUBERCULOSIS
 from cxrelay.imaging.image_file import image_file
-from cxrelay.result import Verdict
 from cxrelay_cloud.exports.spreadsheet import as_csv
 from cxrelay_cloud.store import Store, bundles
-from cxrelay_cloud.store.cases import Details, State
+from cxrelay_cloud.store.cases import Details
 from cxrelay_cloud.store.clinical import pictures
+from cxrelay_cloud.store.clinical.truth import truth_of
 
 
 class _Pipe(RawIOBase):
@@ -42,14 +44,20 @@ def write(store: Store, pages: Iterator[list[Details]]) -> Iterator[bytes]:
     with ZipFile(pipe, "w") as archive, TemporaryFile() as manifest:
         manifest.write(as_csv([("path", "label", "split", "source", "group", *findings)]))
         for details in chain.from_iterable(pages):
-            case, verdict = details.case, details.case.verdict
-            if verdict and case.state is State.REVIEWED and (webp := pictures.picture(store, case)):
+            case, truth = details.case, truth_of(details, findings)
+            if (label := _label(details, truth, labels)) and (
+                webp := pictures.picture(store, case)
+            ):
                 picture = Image.open(BytesIO(webp), formats=["WEBP"]).convert("L")
                 path = f"films/{case.id}-{case.key}.png"
                 archive.writestr(path, image_file(picture, "PNG", compress_level=1))
-                found = (each for each in (verdict.label, *verdict.findings) if each in labels)
-                row = path, next(found, OTHER), "test", case.address.site, case.key
-                stated = (_presence(details, verdict, finding) for finding in findings)
+                # Half to fit a profile on and half to report on, the same in every export.
+                split = ("val", "test")[zlib.crc32(case.key.encode()) % 2]
+                row = path, label, split, case.address.site, case.key
+                stated = (
+                    int(truth.findings[each]) if each in truth.findings else None
+                    for each in findings
+                )
                 manifest.write(as_csv([(*row, *stated)]))
                 yield pipe.drain()
         manifest.seek(0)
@@ -58,15 +66,11 @@ def write(store: Store, pages: Iterator[list[Details]]) -> Iterator[bytes]:
     yield pipe.drain()
 
 
-def _presence(details: Details, verdict: Verdict, finding: str) -> int | None:
-    """1 if found, 0 if ruled out, and None if the verdict does not say.
-
-    A clinician who names one finding may not have looked for the rest. So a finding is ruled out
-    only by "no finding", or by overruling a result that flagged it.
-    """
-    if finding in verdict.findings:
-        return 1
-    result = details.diagnosis.result
-    was_rescored = result.headline != verdict.model_headline
-    was_rejected = verdict.outcome == "overruled" and finding in result.flagged and not was_rescored
-    return 0 if was_rejected or not verdict.findings else None
+def _label(details: Details, truth: Truth, labels: Collection[str]) -> str | None:
+    """None if nobody knows whether the film is normal, as after a negative test alone."""
+    verdict = details.case.verdict
+    found = [each for each, is_present in truth.findings.items() if is_present]
+    if not (found or truth.is_sick):
+        return verdict.label if verdict else None
+    found.sort(key=lambda each: each != TUBERCULOSIS)
+    return next((each for each in found if each in labels), OTHER)

@@ -25,6 +25,10 @@ OWNER = "owner"  # the blob that ties a folder or bucket to one database
 RETRY_S = 1.0
 
 
+class ConflictError(CxrelayError):
+    """Someone else made a change first."""
+
+
 class Store:
     def __init__(self, database: Database, blobs: Blobs) -> None:
         self.database, self.blobs = database, blobs

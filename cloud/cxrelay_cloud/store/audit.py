@@ -27,12 +27,21 @@ class Action(StrEnum):
     LOGGED_IN = "logged in"
     FAILED_LOGIN = "failed to log in"
     CHANGED_ACCESS = "changed access"
+    FITTED = "fitted profiles"
+    APPROVED = "approved a profile"
+    ROLLED_BACK = "rolled a profile back"
+    SET_SPOT_CHECKS = "set the spot checks"
 
 
 def log(
-    db: sa.Connection, actor: str, action: Action, case: Case | None = None, detail: str = ""
+    db: sa.Connection,
+    actor: str,
+    action: Action,
+    case: Case | None = None,
+    detail: str = "",
+    site: str | None = None,
 ) -> None:
-    about = {"site": case.address.site, "case_id": case.id} if case else {}
+    about = {"site": case.address.site, "case_id": case.id} if case else {"site": site}
     row = {"at": datetime.now(UTC), "actor": actor, "action": action, "detail": detail}
     db.execute(events.insert(), row | about)
 

@@ -9,13 +9,17 @@ import sqlalchemy as sa
 
 from cxrelay.errors import CxrelayError
 from cxrelay.findings import FINDINGS
+from cxrelay.model import bundle_ids
 from cxrelay.model.bundle import MANIFEST, Bundle
 from cxrelay.model.bundle_copy import checked_files
 from cxrelay.model.manifest import Manifest
+from cxrelay.model.profile import Profile
+from cxrelay.protocol.parcels import parcel_id
 from cxrelay.runtime.files import write_durably
 from cxrelay_cloud.store import Store
+from cxrelay_cloud.store.blobs import parcel_blob
 from cxrelay_cloud.store.database import insert_new, upsert
-from cxrelay_cloud.store.database.schema import bundles, servings
+from cxrelay_cloud.store.database.schema import bundles, profiles, servings
 
 EVERY_SITE = ""
 
@@ -45,11 +49,14 @@ def publish(store: Store, bundle: Bundle, site: str = EVERY_SITE, *, replace: bo
     store.blobs.put_all(
         {_blob(bundle.id, name): content for name, content in checked_files(bundle)}
     )
+    if bundle.profile:
+        add_profile(store, bundle.profile)
+    carried = {"profile": bundle.profile and bundle.profile.id}
     now = {"published_at": datetime.now(UTC)}
     which, where = {"bundle": bundle.id}, {"site": site, "stem": bundle.stem_id.hex()}
     manifest = {"manifest": json.dumps(json.loads(bundle.stored_manifest))}  # in any encoding
     with store.writing() as db:
-        db.execute(upsert(db, bundles, now), which | manifest | now)
+        db.execute(upsert(db, bundles, now), which | manifest | carried | now)
         if site and bundle.id == general:
             db.execute(servings.delete().filter_by(**where))
         else:
@@ -71,6 +78,36 @@ def manifests(store: Store) -> dict[str, Manifest]:
         return {bundle: Manifest.model_validate_json(text) for bundle, text in db.execute(query)}
 
 
+def stems(store: Store) -> dict[str, bytes]:
+    """By bundle."""
+    with store.reading() as db:
+        rows = db.execute(sa.select(bundles.c.bundle, bundles.c.manifest))
+        return {bundle: bundle_ids.stem_id(json.loads(text)) for bundle, text in rows}
+
+
+def add_profile(store: Store, new: Profile) -> None:
+    content = new.pack()
+    store.blobs.put(parcel_blob(parcel_id(content)), content)
+    with store.writing() as db:
+        db.execute(insert_new(db, profiles), {"profile": new.id, "content": content.decode()})
+
+
+def stored_profile(store: Store, profile_id: str) -> bytes:
+    return str(_one(store, profiles.c.content, profile=profile_id)).encode()
+
+
+def profile(store: Store, profile_id: str) -> Profile:
+    return Profile.model_validate_json(stored_profile(store, profile_id))
+
+
+def carried_profile(store: Store, bundle: str) -> str | None:
+    return _one(store, bundles.c.profile, bundle=bundle)
+
+
+def neutral_profile(store: Store, bundle: str) -> Profile:
+    return Profile.neutral(json.loads(str(_one(store, bundles.c.manifest, bundle=bundle))))
+
+
 def scored_findings(*each_of: Manifest) -> dict[str, str]:
     """The findings that these bundles score, with their screen names."""
     return {key: name for manifest in each_of for key, name in manifest.findings.items()}
@@ -89,6 +126,11 @@ def fetch(store: Store, bundle_id: str, folder: Path) -> Bundle:
             raise CxrelayError(f"{store.blobs} has lost the bundle's {name}.")
         write_durably(folder / name, content)
     return Bundle(folder)
+
+
+def _one(store: Store, column: sa.Column[str], **key: str) -> str | None:
+    with store.reading() as db:
+        return db.scalars(sa.select(column).filter_by(**key)).one()
 
 
 def _blob(bundle_id: str, name: str) -> str:

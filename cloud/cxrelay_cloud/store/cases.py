@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from enum import IntEnum, StrEnum
+from itertools import batched
 from typing import Any, NamedTuple, Self
 
 import sqlalchemy as sa
@@ -17,9 +18,10 @@ from cxrelay.result import Result, Review, Verdict
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.database import insert_new
-from cxrelay_cloud.store.database.schema import cases, diagnoses, labs
+from cxrelay_cloud.store.database.schema import appearances, cases, diagnoses, labs, notices
 from cxrelay_cloud.store.fleet import devices, held
 
+MOST_IDS = 5_000  # in one query
 _DIAGNOSIS = TypeAdapter(Diagnosis)
 
 
@@ -33,7 +35,7 @@ class State(StrEnum):
 class Rank(IntEnum):
     """A case's place in the worklist, the most urgent first.
 
-    The numbers are stored, so a new rank takes a new number.
+    The numbers are stored, so changing one takes a migration.
     """
 
     URGENT_SUSPECTED = -2
@@ -41,21 +43,25 @@ class Rank(IntEnum):
     SUSPECTED = 0
     ABNORMAL = 1  # or suspected by an earlier result
     DOUBTFUL = 2  # sent to review for another reason
-    CLEAR = 3
+    SPOT_CHECK = 3  # it passed, and was drawn to be read
+    CLEAR = 4
 
     @classmethod
-    def of(cls, result: Result) -> Rank:
+    def of(cls, result: Result, *, is_spot_check: bool = False) -> Rank:
         if Review.URGENT in result.review_reasons:
             return cls.URGENT_SUSPECTED if result.flagged else cls.URGENT
         if result.flagged:
             return cls.SUSPECTED
         if {Review.ABNORMAL, Review.SUSPECTED_BEFORE} & set(result.review_reasons):
             return cls.ABNORMAL
-        return cls.DOUBTFUL if result.needs_review else cls.CLEAR
+        if result.needs_review:
+            return cls.DOUBTFUL
+        return cls.SPOT_CHECK if is_spot_check else cls.CLEAR
 
 
 URGENT_RANKS = (Rank.URGENT_SUSPECTED, Rank.URGENT)
 FLAGGED_RANKS = (Rank.URGENT_SUSPECTED, Rank.SUSPECTED)
+PASSED_RANKS = (Rank.SPOT_CHECK, Rank.CLEAR)
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,7 @@ class Case:
     picture: str | None
     wants_picture: bool
     verdict: Verdict | None
+    is_spot_check: bool
 
     @classmethod
     def of(cls, row: sa.Row[Any]) -> Self:
@@ -92,11 +99,18 @@ class Case:
             picture=row.picture,
             wants_picture=row.wants_picture,
             verdict=Verdict.model_validate_json(row.verdict) if row.verdict else None,
+            is_spot_check=row.is_spot_check,
         )
 
     @property
     def identity(self) -> Identity:
         return Identity(self.address, self.key)
+
+    @property
+    def is_quietly_confirmed(self) -> bool:
+        """The clinic hears of a spot check only if it is overruled or withdrawn."""
+        agrees = self.verdict and self.verdict.outcome == "confirmed" and not self.verdict.amends
+        return bool(agrees) and self.rank is Rank.SPOT_CHECK
 
 
 @dataclass(frozen=True)
@@ -147,10 +161,22 @@ class Details:
         )
 
 
+class Sampling(NamedTuple):
+    """How a film is drawn for a spot check, if it passes."""
+
+    share: float = 0
+    is_drawn: bool = False
+
+
 class NewCase(NamedTuple):
     identity: Identity
     message: bytes
     diagnosis: Diagnosis
+    sampling: Sampling = Sampling()
+
+    @property
+    def is_spot_check(self) -> bool:
+        return self.sampling.is_drawn and not self.diagnosis.result.needs_clinician
 
 
 def add(store: Store, new: Sequence[NewCase]) -> set[Identity]:
@@ -160,18 +186,15 @@ def add(store: Store, new: Sequence[NewCase]) -> set[Identity]:
     # The features first, so that no stored case lacks them.
     store.blobs.put_all({case_blob("features", *each.identity): each.message for each in new})
     now = datetime.now(UTC)
-    by_identity = {each.identity: each.diagnosis for each in new}
+    by_identity = {each.identity: each for each in new}
     # In one order, so that two workers never wait for each other's rows.
-    rows = [
-        case_row(identity, by_identity[identity].result, now) for identity in sorted(by_identity)
-    ]
+    rows = [_new_row(by_identity[identity], now) for identity in sorted(by_identity)]
     with store.writing() as db:
         adding = insert_new(db, cases)
         found = db.execute(adding.returning(*cases.c["id", "site", "device", "key"]), rows)
         added = {Identity(Address(site, device), key): id_ for id_, site, device, key in found}
         if added:
-            rows = [diagnosis_row(id_, 1, by_identity[each], now) for each, id_ in added.items()]
-            db.execute(diagnoses.insert(), rows)
+            _add_beside(db, {id_: by_identity[each] for each, id_ in added.items()}, now)
             devices.update(db, {each.address for each in added}, last_study=now, last_contact=now)
             held.release(db, added)  # it may have come before, under another stem
     return set(added)
@@ -191,7 +214,9 @@ def revise(store: Store, changes: Mapping[Case, Diagnosis]) -> list[Case]:
                 .where(cases.c.state != State.ERASED)
                 .values(edition=edition, revision=cases.c.revision + 1)
             )
-            if db.execute(updating, _summary(diagnosis.result)).rowcount:
+            if db.execute(
+                updating, _summary(diagnosis.result, is_spot_check=case.is_spot_check)
+            ).rowcount:
                 db.execute(diagnoses.insert(), diagnosis_row(case.id, edition, diagnosis, now))
                 revised.append(case)
     return revised
@@ -210,17 +235,25 @@ def details(store: Store, listed: Sequence[Case]) -> list[Details]:
     """The cases with their diagnoses and lab results, in order. Erased cases are left out."""
     if not listed:
         return []
-    ids, results = [case.id for case in listed], defaultdict(list)
+    ids, results = [case.id for case in listed], lab_results(store, listed)
     with store.reading() as db:
         rows = db.execute(diagnoses.select().where(diagnoses.c.case_id.in_(ids)))
         texts = {(row.case_id, row.edition): row.diagnosis for row in rows}
-        for row in db.execute(labs.select().where(labs.c.case_id.in_(ids)).order_by("finding")):
-            results[row.case_id].append(Lab(row.finding, row.positive, row.test))
     return [
         Details(case, _DIAGNOSIS.validate_json(text), results[case.id])
         for case in listed
         if (text := texts.get((case.id, case.edition)))
     ]
+
+
+def lab_results(store: Store, listed: Sequence[Case]) -> defaultdict[int, list[Lab]]:
+    """By the case's id."""
+    results = defaultdict(list)
+    with store.reading() as db:
+        for ids in batched((case.id for case in listed), MOST_IDS, strict=False):
+            for row in db.execute(labs.select().where(labs.c.case_id.in_(ids)).order_by("finding")):
+                results[row.case_id].append(Lab(row.finding, row.positive, row.test))
+    return results
 
 
 def all_diagnoses(store: Store, case: Case) -> list[tuple[datetime, Diagnosis]]:
@@ -244,9 +277,34 @@ def diagnosis_row(case_id: int, edition: int, diagnosis: Diagnosis, at: datetime
     return {"case_id": case_id, "edition": edition, "at": at, "diagnosis": text}
 
 
-def _summary(result: Result) -> dict[str, Any]:
+def _new_row(new: NewCase, at: datetime) -> dict[str, Any]:
+    result, is_spot_check = new.diagnosis.result, new.is_spot_check
+    row = case_row(new.identity, result, at) | _summary(result, is_spot_check=is_spot_check)
+    # A device sends no picture of a film that passed, until its first notice asks for one.
+    asking = {"wants_picture": is_spot_check, "notice": int(is_spot_check)}
+    return row | asking | {"spot_share": new.sampling.share, "is_spot_check": is_spot_check}
+
+
+def _add_beside(db: sa.Connection, added: Mapping[int, NewCase], at: datetime) -> None:
+    """The rows that new cases have in other tables."""
+    rows: dict[sa.Table, list[dict[str, Any]]] = defaultdict(list)
+    for id_, new in added.items():
+        address, diagnosis = new.identity.address, new.diagnosis
+        whose = {"case_id": id_, "site": address.site, "device": address.device}
+        rows[diagnoses].append(diagnosis_row(id_, 1, diagnosis, at))
+        if new.is_spot_check:
+            rows[notices].append(whose | {"is_sent": False})
+        if diagnosis.appearance:
+            score = diagnosis.scores.stacked.abnormality  # which no new profile moves
+            look = {"appearance": diagnosis.appearance, "abnormality": score}
+            rows[appearances].append(whose | look | {"bundle": diagnosis.result.bundle})
+    for table, its in rows.items():
+        db.execute(table.insert(), its)
+
+
+def _summary(result: Result, *, is_spot_check: bool = False) -> dict[str, Any]:
     return {
-        "rank": Rank.of(result).value,
+        "rank": Rank.of(result, is_spot_check=is_spot_check).value,
         "flagged": "".join(f"\n{finding}\n" for finding in result.flagged),
         "headline": result.headline,
         "abnormality": result.abnormality,

@@ -29,12 +29,13 @@ def answer(
 
     for identity, features in batch.items():
         case, earlier = known.get(identity), stored.get(identity)
+        site = identity.address.site
         if case and (case.state is State.ERASED or not earlier):
             replies[identity] = refusal(identity.key, Kind.FEATURES, ERASED)
         # A clinic that has been told of a suspicion is never told afterwards that there is none.
         elif earlier and (ever_suspected(earlier.result) or not features.suspected_before):
             replies[identity] = _diagnosed(earlier)
-        elif not (diagnoser := models.diagnoser(identity.address.site, features.stem)):
+        elif not (diagnoser := models.diagnoser(site, features.stem)):
             held.hold(store, identity.address, features)
             reason = f"No published bundle has the device's stem, {features.stem.hex()}."
             replies[identity] = Reply(
@@ -42,14 +43,15 @@ def answer(
             )
         else:
             try:
-                diagnosis = diagnoser.diagnose(features)
+                diagnosis = diagnoser.diagnose(features, models.profile(site, diagnoser))
             except RefusedError as error:
                 replies[identity] = refusal(identity.key, Kind.FEATURES, str(error))
                 continue
             if case:
                 changed[case] = diagnosis
             else:
-                new.append(NewCase(identity, features.pack(), diagnosis))
+                sampling = models.spot_checks[site].draw(identity.key)
+                new.append(NewCase(identity, features.pack(), diagnosis, sampling))
 
     added = cases.add(store, new)
     replies |= {each.identity: _diagnosed(each.diagnosis) for each in new if each.identity in added}

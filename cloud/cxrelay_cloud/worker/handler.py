@@ -11,12 +11,14 @@ from cxrelay.errors import RefusedError, TooNewError
 from cxrelay.network.receive_queue import Message
 from cxrelay.protocol.messages import Features, PicturePiece, Reply, named_case
 from cxrelay.protocol.notices import Receipt
+from cxrelay.protocol.parcels import PieceRequest, is_of_parcel
 from cxrelay.protocol.status import News, Pong, Status
 from cxrelay.protocol.topics import Address, Identity, Kind
 from cxrelay.protocol.vocabulary import reply_for
+from cxrelay_cloud import parcels
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.clinical import notices, pictures
-from cxrelay_cloud.store.fleet import devices, held
+from cxrelay_cloud.store.fleet import devices, drift, held
 from cxrelay_cloud.worker import diagnosing, metrics
 from cxrelay_cloud.worker.models import Models
 
@@ -86,6 +88,16 @@ class MessageHandler:
             reads = devices.vocabularies(db, {each.address for each in replies})
         for (address, _), reply in replies.items():
             self._reply(address, reply_for(reads[address], reply))
+        # After the replies: a device takes no notice of a case that has no answer yet.
+        for address in {
+            each.address for each in replies if self._is_spot_check(each, replies[each])
+        }:
+            self._send_notices(address, anew=False)
+        drift.check(self._store, reads)
+
+    def _is_spot_check(self, identity: Identity, reply: Reply) -> bool:
+        sampling = self._models.spot_checks[identity.address.site].draw(identity.key)
+        return sampling.is_drawn and reply.result is not None and not reply.result.needs_clinician
 
     def _handle_unread(
         self, address: Address, kind: Kind, payload: bytes, why: RefusedError
@@ -110,6 +122,12 @@ class MessageHandler:
             self._publish(address.topic(Kind.NEWS), News(about="fleet").pack())
             if status.state == "online":
                 self._send_notices(address, anew=True)
+                for offer in parcels.offers(self._store, address, status):
+                    self._publish(address.topic(Kind.NOTICE), offer.pack())
+        elif kind is Kind.RECEIPT and is_of_parcel(payload):
+            request = PieceRequest.model_validate_json(payload)
+            if asked_for := parcels.piece(self._store, address, request):
+                self._publish(address.topic(Kind.NOTICE), asked_for.pack())
         elif kind is Kind.RECEIPT:
             notices.confirm(self._store, address, Receipt.model_validate_json(payload))
             self._publish(address.topic(Kind.NEWS), News(about="cases").pack())

@@ -1,7 +1,8 @@
-"""The bundles that a worker serves, each loaded when a case first needs it."""
+"""The bundles and profiles that a worker serves, each loaded when a case first needs it."""
 
 import logging
 import time
+from collections import defaultdict
 from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,14 +13,17 @@ from cxrelay.errors import CxrelayError, StorageError
 from cxrelay.imaging.framing import WHOLE
 from cxrelay.model.bundle import DEFAULT_BUNDLE, MANIFEST, Bundle
 from cxrelay.model.diagnosis import Diagnoser
+from cxrelay.model.profile import Profile
 from cxrelay.protocol.messages import Features
 from cxrelay.settings.schema import Settings
 from cxrelay_cloud.store import Store, bundles
+from cxrelay_cloud.store.calibration import profiles, spot_checks
+from cxrelay_cloud.store.calibration.spot_checks import SpotChecks
 
 log = logging.getLogger(__name__)
 
 SHIPPED = DEFAULT_BUNDLE.parent  # today's bundle, and those that earlier releases shipped
-MOST_LOADED = 8
+MOST_LOADED, MOST_PROFILES = 8, 2_000
 SETTING = "bundle_setting"  # the bundle that a worker's settings last named
 RETRY_S = 60  # for a bundle that would not load
 
@@ -31,6 +35,9 @@ class Models:
         self._broken_until: dict[str, float] = {}
         self._shipped = _shipped_bundles()
         self.served = bundles.Served({}, {})
+        self._load_profile = lru_cache(MOST_PROFILES)(partial(bundles.profile, store))
+        self._approved: dict[tuple[str, str], str] = {}
+        self.spot_checks: defaultdict[str, SpotChecks] = defaultdict(SpotChecks)
 
     @property
     def stems(self) -> list[bytes]:
@@ -41,6 +48,12 @@ class Models:
 
     def refresh(self) -> None:
         self.served = bundles.served(self._store)
+        self._approved = profiles.approved(self._store)
+        self.spot_checks = spot_checks.by_site(self._store)
+
+    def profile(self, site: str, diagnoser: Diagnoser) -> Profile | None:
+        approved = self._approved.get((site, diagnoser.bundle.id))
+        return self._load_profile(approved) if approved else None
 
     def diagnoser(self, site: str, stem: bytes) -> Diagnoser | None:
         bundle = self._ids_at(site).get(stem)

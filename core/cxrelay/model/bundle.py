@@ -15,6 +15,7 @@ from cxrelay.errors import CxrelayError
 from cxrelay.model import bundle_ids
 from cxrelay.model.codec import Codec
 from cxrelay.model.manifest import Manifest
+from cxrelay.model.profile import Profile
 from cxrelay.runtime.files import exists, write_durably
 
 DEFAULT_BUNDLE = Path(__file__).parents[1] / "bundles" / "default"
@@ -31,6 +32,7 @@ STACKER = "stacker.tflite"
 HEAD = "head.tflite"
 HEAD_STACKER = "head-stacker.tflite"
 OOD_REFERENCE = "familiar.npy"
+PROFILE = "profile.json"
 MODEL_CARD = "MODEL_CARD.md"
 
 
@@ -58,6 +60,23 @@ class Bundle:
     def stem_id(self) -> bytes:
         """Names everything that a message depends on. New members leave it as it is."""
         return bundle_ids.stem_id(json.loads(self.stored_manifest))
+
+    @cached_property
+    def profile(self) -> Profile | None:
+        """The site's profile that it carries. One that is approved for the site replaces it."""
+        if PROFILE not in self.manifest.sha256:
+            return None
+        return _parsed(self.read(PROFILE), self.folder / PROFILE, Profile, "profile")
+
+    @property
+    def starting_profile(self) -> Profile:
+        """The one that it carries, or else one that changes nothing."""
+        return self.profile or Profile.neutral(json.loads(self.stored_manifest))
+
+    @cached_property
+    def rules(self) -> Manifest:
+        """The manifest, under the profile that it carries."""
+        return self.starting_profile.over(self.manifest)
 
     @cached_property
     def codec(self) -> Codec:
@@ -90,7 +109,7 @@ def _parsed[Fields: BaseModel](stored: bytes, path: Path, model: type[Fields], k
         fields = json.loads(stored)
         if int(fields["format"]) > model.model_fields["format"].default:
             raise CxrelayError(f"The {kind} in {path.parent} needs a newer cxrelay.")
-        return model.model_validate(fields)
+        return model.model_validate_json(json.dumps(fields))
     except ValidationError as error:
         fault = error.errors()[0]
         where = ".".join(map(str, fault["loc"])) or path.name

@@ -5,7 +5,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from cxrelay.errors import CxrelayError
-from cxrelay.model.bundle import MANIFEST, MODEL_CARD, Bundle, write_bundle
+from cxrelay.model.bundle import MANIFEST, MODEL_CARD, PROFILE, Bundle, write_bundle
+from cxrelay.model.profile import Profile
 from cxrelay.runtime.files import exists, is_file, write_durably
 
 
@@ -26,10 +27,14 @@ def copy_bundle(bundle: Bundle, folder: Path) -> Bundle:
     return Bundle(folder)
 
 
-def copy_for_site(bundle: Bundle, folder: Path, change: str, **fields: Any) -> Bundle:
-    """The same models under a changed manifest. `change` says on the model card what is new."""
+def copy_for_site(
+    bundle: Bundle, folder: Path, change: str, profile: Profile | None = None, **fields: Any
+) -> Bundle:
+    """The same models, with a profile or a changed manifest. `change` goes on the model card."""
     files = dict(checked_files(bundle))
     card, _ = files.pop(MODEL_CARD, b""), files.pop(MANIFEST)
+    if profile:
+        files[PROFILE] = profile.pack()
     purpose = {"purpose": "trial" if bundle.manifest.purpose == "trial" else "site"}
     kept = bundle.manifest.model_dump(exclude={"sha256"})
     written = write_bundle(folder, files, **kept | purpose | fields)

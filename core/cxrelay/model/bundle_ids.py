@@ -31,6 +31,7 @@ _PREPROCESSING_NUMBERS = {
     "percentiles": float,
 }
 STEM_FILES = ("lungs.tflite", "stem.tflite", "tables.npy")
+HEAD_FILES = ("head.tflite", "head-stacker.tflite")
 
 
 def bundle_id(stored: Json) -> str:
@@ -45,6 +46,11 @@ def bundle_id(stored: Json) -> str:
 def stem_id(stored: Json) -> bytes:
     """The same in every format, so that a new format can serve the devices of an old one."""
     return digest([_preprocessing(stored), *(stored["sha256"][name] for name in STEM_FILES)])[:8]
+
+
+def head_id(stored: Json) -> str:
+    """Names everything that the head's scores depend on."""
+    return digest([stem_id(stored).hex(), *map(stored["sha256"].get, HEAD_FILES)]).hex()[:12]
 
 
 def digest(value: object) -> bytes:

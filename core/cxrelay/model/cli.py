@@ -36,11 +36,12 @@ def findings(
         )
     if new_bundle:
         check_empty(new_bundle)
-        named = sorted({*bundle.manifest.named, *on} - set(off))
+        named = sorted({*bundle.rules.named, *on} - set(off))
         change = f"It names these findings: {', '.join(named) or 'none'}."
-        bundle = copy_for_site(bundle, new_bundle, change, named=named)
+        profile = bundle.profile and bundle.profile.changed(named=tuple(named))
+        bundle = copy_for_site(bundle, new_bundle, change, profile, named=named)
     for finding in known:
-        click.echo(f"{finding}: {'named' if finding in bundle.manifest.named else 'not named'}")
+        click.echo(f"{finding}: {'named' if finding in bundle.rules.named else 'not named'}")
     if new_bundle:
         click.echo(f"Wrote bundle {bundle.id} to {new_bundle}.")
         click.echo(f"To use it: cxrelay publish {shlex.quote(str(new_bundle))} --site SITE")

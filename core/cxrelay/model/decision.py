@@ -3,12 +3,18 @@
 First whether anything is wrong, then what: the first holds up better at a new hospital.
 """
 
+from collections.abc import Mapping
+from typing import Any
+
 from cxrelay.findings import PNEUMOTHORAX, TUBERCULOSIS
 from cxrelay.model.manifest import Manifest, Thresholds
+from cxrelay.model.profile import ABNORMALITY
 from cxrelay.model.scoring import Prediction, Scores
 from cxrelay.result import NextStep, Result, Review, headline
 
 MAX_DISAGREEMENT = 0.5  # between two members' abnormality
+# These hold whatever the thresholds are.
+DOUBTS = frozenset({Review.CHILD, Review.OUT_OF_DISTRIBUTION, Review.DISAGREEMENT})
 
 
 def decide(
@@ -39,7 +45,9 @@ def decide(
     return Result(
         case=None,
         status="ok",
-        headline=headline([manifest.findings[each] for each in flagged], reasons),
+        headline=headline(
+            [manifest.findings[each] for each in flagged], reasons, thresholds.screen_for
+        ),
         label=max(prediction.probabilities, key=prediction.probabilities.__getitem__),
         probabilities=prediction.probabilities,
         abnormality=prediction.abnormality,
@@ -52,11 +60,7 @@ def decide(
 
 
 def is_abnormal(prediction: Prediction, thresholds: Thresholds) -> bool:
-    return (
-        prediction.abnormality >= thresholds.abnormality
-        or bool(high_findings(prediction, thresholds))
-        or needs_sputum_test(prediction, thresholds)
-    )
+    return bool(reaches_abnormal(prediction.by_name, thresholds))
 
 
 def high_findings(prediction: Prediction, thresholds: Thresholds) -> list[str]:
@@ -64,11 +68,25 @@ def high_findings(prediction: Prediction, thresholds: Thresholds) -> list[str]:
 
 
 def needs_sputum_test(prediction: Prediction, thresholds: Thresholds) -> bool:
-    if TUBERCULOSIS not in prediction.findings:
+    return bool(reaches_sputum(prediction.by_name, thresholds))
+
+
+def reaches_abnormal(scores: Mapping[str, Any], thresholds: Thresholds) -> Any:
+    """For one film's scores by name, or for arrays of many films'."""
+    limits = thresholds.high | {ABNORMALITY: thresholds.abnormality}
+    reached = reaches_sputum(scores, thresholds)
+    for name, limit in limits.items():
+        if not thresholds.screen_for or name == PNEUMOTHORAX:  # which cannot wait, at any site
+            reached = reached | (scores[name] >= limit)
+    return reached
+
+
+def reaches_sputum(scores: Mapping[str, Any], thresholds: Thresholds) -> Any:
+    if TUBERCULOSIS not in scores:
         return False
     if thresholds.sputum is None:
-        return prediction.abnormality >= thresholds.abnormality
-    return prediction.findings[TUBERCULOSIS] >= thresholds.sputum
+        return scores[ABNORMALITY] >= thresholds.abnormality
+    return scores[TUBERCULOSIS] >= thresholds.sputum
 
 
 def _flagged(

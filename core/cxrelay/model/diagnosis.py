@@ -1,10 +1,15 @@
 """The cloud's half of a diagnosis: a message in, a result and the scores behind it out."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+from pydantic import Field
 
 from cxrelay.model.bundle import Bundle
 from cxrelay.model.decision import decide
+from cxrelay.model.ood import appearance
+from cxrelay.model.profile import Profile
 from cxrelay.model.scoring import Scorer, Scores
 from cxrelay.protocol.messages import Features
 from cxrelay.result import Result
@@ -14,7 +19,9 @@ from cxrelay.result import Result
 class Diagnosis:
     result: Result
     label_names: dict[str, str]
-    scores: Scores
+    scores: Scores  # the bundle's own, before any profile's correction
+    # As float16, to watch for drift. It is not stored with the rest.
+    appearance: Annotated[bytes, Field(exclude=True)] = field(default=b"", compare=False)
 
 
 class Diagnoser:
@@ -24,15 +31,18 @@ class Diagnoser:
         self.bundle = bundle
         self._offline = offline
         self._score = Scorer(bundle, offline=offline)
+        self._starting_profile = bundle.starting_profile
 
-    def diagnose(self, message: Features) -> Diagnosis:
-        manifest = self.bundle.manifest
-        thresholds = manifest.head_thresholds if self._offline else manifest.thresholds
+    def diagnose(self, message: Features, profile: Profile | None = None) -> Diagnosis:
+        """The site's profile, if it has one, replaces any that the bundle carries."""
+        profile = profile or self._starting_profile
+        manifest = profile.over(self.bundle.manifest)
+        adjustment = profile.head if self._offline else profile.ensemble
         features = self.bundle.codec.decode(message.coded)
         scores = self._score(features)
         result = decide(
-            scores,
-            thresholds,
+            replace(scores, stacked=scores.stacked.corrected(adjustment, features)),
+            adjustment.thresholds,
             manifest,
             under_15=message.under_15,
             suspected_before=message.suspected_before,
@@ -43,6 +53,9 @@ class Diagnoser:
                 "payload_bytes": len(message.pack()),
                 "features_sha256": hashlib.sha256(features.tobytes()).hexdigest(),
                 "bundle": self.bundle.id,
+                "profile": profile.id or None,
             }
         )
-        return Diagnosis(result, manifest.screen_names, scores)
+        return Diagnosis(
+            result, manifest.screen_names, scores, appearance(features).astype("<f2").tobytes()
+        )

@@ -49,6 +49,7 @@ class Thresholds(BaseModel):
     findings: dict[str, Share]  # flags a named finding, on a film that is abnormal
     high: dict[str, Share] = {}  # makes a film abnormal, whether or not the finding is named
     sputum: Share | None = None  # on tuberculosis; with none, every abnormal film gets a test
+    screen_for: Literal["tuberculosis"] | None = None  # a site's choice to let other disease pass
 
 
 class Manifest(BaseModel):

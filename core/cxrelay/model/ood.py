@@ -9,12 +9,12 @@ SHRINKAGE = 0.05  # of the mean variance, so that no direction is trusted to hav
 
 def ood_score(features: NDArray[np.int8], reference: NDArray[np.float32]) -> NDArray[np.float32]:
     centre, whitening = reference[0], reference[1:]
-    return np.asarray(np.linalg.norm((_statistics(features) - centre) @ whitening, axis=-1))
+    return np.asarray(np.linalg.norm((appearance(features) - centre) @ whitening, axis=-1))
 
 
 def fit_reference(trained_on: NDArray[np.int8], held_out: NDArray[np.int8]) -> NDArray[np.float32]:
     """A centre over a whitening matrix, scaled so that a score of 1 is the limit."""
-    statistics = _statistics(trained_on)
+    statistics = appearance(trained_on)
     variances, directions = np.linalg.eigh(np.cov(statistics, rowvar=False))
     whitening = directions / np.sqrt(variances + SHRINKAGE * variances.mean() + 1e-6)
     reference = np.vstack([statistics.mean(axis=0), whitening]).astype(np.float32)
@@ -23,7 +23,7 @@ def fit_reference(trained_on: NDArray[np.int8], held_out: NDArray[np.int8]) -> N
     return reference
 
 
-def _statistics(features: NDArray[np.int8]) -> NDArray[np.float32]:
+def appearance(features: NDArray[np.int8]) -> NDArray[np.float32]:
     """Each channel's mean and spread, in each quarter of the frame."""
     halves = np.array_split(features.astype(np.float32), 2, axis=-3)
     quarters = [quarter for half in halves for quarter in np.array_split(half, 2, axis=-2)]

@@ -1,6 +1,6 @@
 """From features to scores: by the whole ensemble in the cloud, or by the head on the device."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from io import BytesIO
 from typing import Annotated, Self
 
@@ -12,6 +12,7 @@ from cxrelay.model import bundle as parts
 from cxrelay.model.bundle import Bundle
 from cxrelay.model.manifest import Outputs
 from cxrelay.model.ood import ood_score
+from cxrelay.model.profile import ABNORMALITY, Adjustment, pooled, sigmoid
 from cxrelay.runtime.litert import Model
 
 Floats = NDArray[np.float32]
@@ -32,6 +33,16 @@ class Prediction:
         labels = dict(zip(outputs.labels, values[:count], strict=True))
         findings = dict(zip(outputs.findings, values[count:], strict=True))
         return cls(labels, abnormality, findings or {each: labels[each] for each in outputs.scored})
+
+    @property
+    def by_name(self) -> dict[str, float]:
+        """The scores that decide a result."""
+        return self.findings | {ABNORMALITY: self.abnormality}
+
+    def corrected(self, adjustment: Adjustment, features: NDArray[np.int8]) -> Self:
+        changed = adjustment.corrected(self.by_name, pooled(features))
+        scores = self.by_name | {name: float(score) for name, score in changed.items()}
+        return replace(self, abnormality=scores.pop(ABNORMALITY), findings=scores)
 
 
 @dataclass(frozen=True)
@@ -67,7 +78,7 @@ class Scorer:
         outputs, label_count = self._outputs, len(self._outputs.labels)
         maps = np.stack(list(self.maps(features).values()))
         logits = pool(maps, label_count)
-        lesions = _sigmoid(maps[..., label_count:].mean(axis=0)).astype(float)
+        lesions = sigmoid(maps[..., label_count:].mean(axis=0)).astype(float)
         heat = lesions / lesions.max(axis=(0, 1), initial=FAINT)
         *by_finding, of_any = heat.round(2).transpose(2, 0, 1).tolist()
         return Scores(
@@ -97,8 +108,4 @@ def activate(logits: Floats, label_count: int) -> Floats:
     """Logits to probabilities: a softmax over the labels, and a sigmoid for each of the rest."""
     labels, rest = np.split(logits, [label_count], axis=-1)
     softmax = np.exp(labels - np.logaddexp.reduce(labels, axis=-1, keepdims=True))
-    return np.concatenate([softmax, _sigmoid(rest)], axis=-1)
-
-
-def _sigmoid(logits: Floats) -> Floats:
-    return np.asarray((1 + np.tanh(logits / 2)) / 2)
+    return np.concatenate([softmax, sigmoid(rest)], axis=-1)

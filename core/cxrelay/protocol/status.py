@@ -31,6 +31,9 @@ class Heartbeat(Payload):
     free_mb: int
     faults: list[str]
     reads: Annotated[int, Field(ge=1)] = FIRST_VOCABULARY  # see `cxrelay.protocol.vocabulary`
+    stem: str | None = None  # its bundle's
+    profile: str | None = None  # the one that its provisional results follow
+    parcels: dict[str, str] = {}  # by slot: see `cxrelay.protocol.parcels`
 
 
 class Offline(Payload):

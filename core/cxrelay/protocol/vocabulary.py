@@ -63,6 +63,7 @@ ADDITIONS: list[Addition] = [
     NewReason(2, Review.URGENT),
     NewResultKey(2, "findings"),
     NewResultKey(2, "next_step", lambda result: _TO_DO.get(result.next_step)),
+    NewResultKey(2, "profile"),
     NewVerdictKey(2, "findings"),
     NewVerdictKey(2, "keeps_sputum_test", lambda it: _TEST_SPUTUM * it.keeps_sputum_test),
 ]

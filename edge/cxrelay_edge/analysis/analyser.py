@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from cxrelay.errors import RefusedError
 from cxrelay.imaging.dicom import identify
 from cxrelay.imaging.reading import decode_film, read_file
 from cxrelay.model.diagnosis import Diagnoser
+from cxrelay.model.profile import Profile
 from cxrelay.model.scoring import HeatMap
 from cxrelay.protocol.messages import Features
 from cxrelay.result import Result
@@ -30,10 +31,17 @@ class Analysis(NamedTuple):
 
 
 class Analyser:
-    def __init__(self, encoder: Encoder, secret: bytes, state: Path) -> None:
+    def __init__(
+        self,
+        encoder: Encoder,
+        secret: bytes,
+        state: Path,
+        profile: Callable[[], Profile | None] = lambda: None,
+    ) -> None:
         self.stem_id = encoder.bundle.stem_id
         self._encoder = encoder
         self._secret = secret
+        self._profile = profile
         self._head = Diagnoser(encoder.bundle, offline=True)
         self._make_pictures = PictureMaker(encoder.bundle)
         self._attempts = state / ".attempts"
@@ -56,7 +64,7 @@ class Analyser:
         except RefusedError as refusal:
             return identity, refusal.with_traceback(None)
         features = self._encoder.encode(film, frame, self._secret)
-        head = self._head.diagnose(features)
+        head = self._head.diagnose(features, self._profile())
         return identity, Analysis(features, head.result, head.scores.heat_map, pictures)
 
     @contextmanager

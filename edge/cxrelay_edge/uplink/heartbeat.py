@@ -16,6 +16,8 @@ from cxrelay.settings.schema import Settings
 from cxrelay_edge.health import Health
 from cxrelay_edge.storage.database import DAY_S
 from cxrelay_edge.storage.outbox import Outbox
+from cxrelay_edge.storage.parcels import Parcels
+from cxrelay_edge.storage.site_profile import SiteProfile
 
 HEARTBEAT_S = 60
 
@@ -27,9 +29,11 @@ class HeartbeatSender:
     outbox: Outbox
     health: Health
     link: Link
+    parcels: Parcels
+    profile: SiteProfile
 
     def step(self, stop: Event) -> None:
-        """One beat, and the wait for the next. A new connection or fault cuts that short."""
+        """One beat, and the wait for the next. Any change in its condition cuts that short."""
         told, due = self._condition(), time.monotonic() + HEARTBEAT_S
         self.link.publish(
             Address(self.settings.site, self.settings.device).topic(Kind.STATUS),
@@ -38,8 +42,8 @@ class HeartbeatSender:
         while not stop.wait(POLL_S) and time.monotonic() < due and self._condition() == told:
             pass
 
-    def _condition(self) -> tuple[int, list[str]]:
-        return self.link.connections, self.health.faults
+    def _condition(self) -> tuple[object, ...]:
+        return self.link.connections, self.health.faults, self.parcels.held
 
     def _beat(self) -> Heartbeat:
         backlog = self.outbox.messages.backlog()
@@ -54,4 +58,7 @@ class HeartbeatSender:
             free_mb=self.health.free_mb,
             faults=self.health.faults,
             reads=vocabulary.latest(),
+            stem=self.bundle.stem_id.hex(),
+            profile=self.profile().id or None,
+            parcels=self.parcels.held,
         )

@@ -13,6 +13,7 @@ from cxrelay.network.link import Link
 from cxrelay.network.receive_queue import Message
 from cxrelay.protocol.messages import Reply
 from cxrelay.protocol.notices import Notice
+from cxrelay.protocol.parcels import is_of_parcel
 from cxrelay.protocol.topics import Address, Kind
 from cxrelay.protocol.vocabulary import read_notice, read_reply
 from cxrelay.result import Result, short_code
@@ -20,6 +21,7 @@ from cxrelay.runtime.services import POLL_S
 from cxrelay_edge.health import Health
 from cxrelay_edge.storage.message_queue import Lane
 from cxrelay_edge.storage.outbox import Outbox
+from cxrelay_edge.uplink.fetcher import Fetcher
 
 log = logging.getLogger(__name__)
 
@@ -54,12 +56,14 @@ class Sender:
         health: Health,
         publish: Callable[[str, bytes], object],
         on_result: Callable[[], None],
+        fetcher: Fetcher | None = None,
     ) -> None:
         self._outbox = outbox
         self._address = address
         self._health = health
         self._publish = publish
         self._on_result = on_result
+        self._fetcher = fetcher
         self._attempts: dict[int, Attempt] = {}
         self._connection = 0
         self._upgrades: dict[tuple[str, str], str] = {}  # what to upgrade, by case and kind
@@ -71,7 +75,8 @@ class Sender:
         now = time.monotonic()
         # A message that a more urgent one has pushed out of the window may still get its reply.
         attempts = {number: each for number, each in self._attempts.items() if each.again_at > now}
-        for position, message in enumerate(self._outbox.messages.waiting(max(WINDOW.values()))):
+        waiting = self._outbox.messages.waiting(max(WINDOW.values()))
+        for position, message in enumerate(waiting):
             if position == WINDOW[message.lane]:
                 break
             attempt = self._attempts.get(message.id)
@@ -82,10 +87,16 @@ class Sender:
                 attempt = Attempt(wait, now + wait * random.uniform(1, 1.5))
             attempts[message.id] = attempt
         self._attempts = attempts
+        # A held case may wait for months, and for the very parcel.
+        if self._fetcher and all(message.lane is Lane.HELD for message in waiting):
+            self._fetcher.ask_due()
 
     def receive(self, message: Message) -> None:
-        """Take in a reply or a notice."""
+        """Take in a reply, a notice or part of a parcel."""
         try:
+            if self._fetcher and is_of_parcel(message.payload):
+                self._fetcher.receive(message.payload)
+                return
             subject = Subject.model_validate_json(message.payload)
         except ValidationError:
             log.warning("Ignoring a malformed message from the cloud.")

@@ -12,7 +12,7 @@ from cxrelay.network.link import Link
 from cxrelay.protocol.topics import Address, Kind
 from cxrelay.result import short_code
 from cxrelay.settings.schema import BrokerSettings
-from cxrelay_cloud.dashboard import api, live, pages
+from cxrelay_cloud.dashboard import api, calibration_api, live, pages
 from cxrelay_cloud.store.database import schema
 from cxrelay_cloud.store.users import accounts, passwords
 from tests.dashboards import serving
@@ -23,7 +23,7 @@ PASSWORD = "correct hörse"
 OPEN = {"/login", "/logout", "/enter/{token}", "/invitation/{token}"}
 ROUTES = [
     (method, route.path)
-    for router in (api.router, *(module.router for module in pages.MODULES))
+    for router in (api.router, calibration_api.router, *(module.router for module in pages.MODULES))
     for route in router.routes
     for method in route.methods
 ]

@@ -2,6 +2,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from cxrelay.findings import FINDINGS
@@ -14,6 +15,7 @@ from cxrelay_training.evaluation.summary import figures_of
 from cxrelay_training.evaluation.wording import terminal_lines
 
 HIT, MISS = Hit(True, 0.1), Hit(False, 0.3)
+FEATURES = np.zeros((2, 2, 1), np.int8)
 EFFUSION, NO_EFFUSION = (("effusion", True),), (("effusion", False),)
 
 
@@ -27,7 +29,9 @@ def films(manifest):
         ours = Prediction(labels, abnormality, dict.fromkeys(FINDINGS, 0.01) | findings)
         head, size = replace(ours, abnormality=0.5), 100 * (len(made) + 1)
         hits = {"effusion": hit} if hit else {}
-        output = BundleOutput(Scores(ours, {}, 0, [[0]]), head, head, False, size, HIT, hit, hits)
+        output = BundleOutput(
+            Scores(ours, {}, 0, [[0]]), head, head, False, size, HIT, hit, hits, FEATURES
+        )
         source = "general" if stated else "programme"
         example = Example(Path(f"{size}"), label, "test", f"{size}", source, findings=stated)
         made.append(EvaluatedFilm.decided(example, output, manifest))

@@ -2,6 +2,7 @@
 
 import csv
 import hashlib
+import mimetypes
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,10 +11,11 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from cxrelay.errors import CxrelayError
+from cxrelay.errors import CxrelayError, RefusedError
 from cxrelay.findings import FINDINGS
 from cxrelay.imaging.folders import walk_files
 from cxrelay.imaging.framing import Box
+from cxrelay.imaging.reading import read_film
 from cxrelay.runtime.files import is_file, is_folder
 
 NORMAL = "normal"
@@ -75,6 +77,23 @@ def read_examples(*sets: Path, labels: str | None = None) -> list[Example]:
     return _of_labels(examples, labels, in_words(sets)) if labels else examples
 
 
+def check_one_label_each(examples: Sequence[Example]) -> None:
+    """An image may be there twice, under any names, but not with two labels."""
+    by_size = defaultdict(list)
+    for each in examples:
+        by_size[each.path.stat().st_size].append(each)
+    for alike in by_size.values():
+        first: dict[bytes, Example] = {}
+        labels = {each: _known_key(each.label) or each.label for each in alike}
+        for each in alike if len({*labels.values()}) > 1 else ():
+            other = first.setdefault(hashlib.sha256(each.path.read_bytes()).digest(), each)
+            if labels[other] != labels[each]:
+                raise CxrelayError(
+                    f"One image has two labels: {other.path} is {other.label!r}, and {each.path} "
+                    f"is {each.label!r}. Remove one of them."
+                )
+
+
 def in_words(sets: Sequence[Path]) -> str:
     return " with ".join(map(str, sets))
 
@@ -113,11 +132,32 @@ def _of_labels(examples: list[Example], labels: str, data: str) -> list[Example]
 
 def _from_folders(root: Path) -> Iterator[Example]:
     """`<label>/...` or `<split>/<label>/...`"""
+    beside, has_labels = [], False
     for path in walk_files(root):
         folders = [name.lower() for name in path.relative_to(root).parts[:-1]]
         split = SPLITS[folders.pop(0)] if folders and folders[0] in SPLITS else "train"
         if folders:
+            has_labels = True
             yield Example(path, folders[0], split, group=str(path.relative_to(root)))
+        else:
+            beside.append(path)
+    if has_labels and (film := next(filter(_is_film, beside), None)):
+        raise CxrelayError(
+            f"{film} lies beside the label folders, so it has no label. Move it into one, or away."
+        )
+
+
+def _is_film(path: Path) -> bool:
+    """By its name or its content, so that a damaged film counts and a note does not."""
+    if (mimetypes.guess_file_type(path)[0] or "").startswith(
+        "image/"
+    ) or path.suffix.lower() == ".dcm":
+        return True
+    try:
+        read_film(path)
+    except RefusedError:
+        return False
+    return True
 
 
 def _from_manifest(manifest: Path) -> Iterator[Example]:
@@ -217,15 +257,43 @@ def _rows(table: Path, columns: Sequence[str]) -> Iterator[tuple[int, dict[str, 
     except UnicodeDecodeError as error:
         raise CxrelayError(f"{table} is not UTF-8 text. Save it as CSV UTF-8.") from error
     for separator in ",;\t":
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        for cells in reader:
+        records = _records(table, lines, separator)
+        for _, cells in records:
             header = list(map(_as_key, cells))
             if set(columns) <= set(header):
-                for row in reader:
+                for span, row in records:
+                    if _runs_on(lines[span], separator, len(header)):
+                        raise _unclosed_quote(table, span.start + 1)
                     if any(values := [cell.strip() for cell in row]):
-                        yield reader.line_num, dict(zip(header, values, strict=False))
+                        yield span.stop, dict(zip(header, values, strict=False))
                 return
     raise CxrelayError(
         f"{table} has no header row with the columns {', '.join(columns)}. Rename its columns so: "
         f"it begins {''.join(lines[:1]).strip()[:80]!r}."
     )
+
+
+def _records(table: Path, lines: list[str], separator: str) -> Iterator[tuple[slice, list[str]]]:
+    """Each with the lines that it takes."""
+    reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
+    try:
+        for cells in reader:
+            yield slice(start, start := reader.line_num), cells
+    except csv.Error:  # a cell outgrew the reader's limit
+        raise _unclosed_quote(table, start + 1) from None
+
+
+def _runs_on(lines: list[str], separator: str, width: int) -> bool:
+    """Whether a quote has swallowed the next rows. A note in quotes may take several lines."""
+    if len(lines) == 1:
+        return False
+    try:
+        (cells,) = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    except csv.Error:
+        return True
+    later = (line for cell in cells for line in cell.splitlines()[1:])
+    return any(line.count(separator) >= width - 1 for line in later)
+
+
+def _unclosed_quote(table: Path, line: int) -> CxrelayError:
+    return CxrelayError(f"{table}, line {line}: a quote opens here and is not closed. Remove it.")

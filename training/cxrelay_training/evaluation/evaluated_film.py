@@ -1,12 +1,16 @@
 """One labelled film, with what a model made of it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cxrelay.model.bundle import Bundle
 from cxrelay.model.decision import decide
 from cxrelay.model.manifest import Manifest
+from cxrelay.model.profile import Profile
 from cxrelay.model.scoring import Prediction, Scores
 from cxrelay.result import Result
 from cxrelay_training.data.dataset import Example
@@ -28,6 +32,7 @@ class BundleOutput:
     peak_in_lungs: Hit
     peak_in_lesion: Hit | None  # None where the film has no boxes
     peak_in_own_boxes: dict[str, Hit]  # for each finding that has a heat map and a box
+    features: NDArray[np.int8] = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -40,16 +45,30 @@ class EvaluatedFilm:
     held_only_by_high_scores: bool = False  # it would pass if no finding had a `high` threshold
 
     @classmethod
-    def decided(cls, example: Example, output: BundleOutput, manifest: Manifest) -> Self:
-        """With the result that the cloud gives under this manifest's thresholds."""
-        scores, thresholds = output.ensemble, manifest.thresholds
+    def decided(
+        cls,
+        example: Example,
+        output: BundleOutput,
+        manifest: Manifest,
+        profile: Profile | None = None,
+    ) -> Self:
+        """With the result that the cloud gives under this manifest and profile."""
+        scores, head = output.ensemble, output.head
+        if profile:
+            manifest = profile.over(manifest)
+            stacked = scores.stacked.corrected(profile.ensemble, output.features)
+            scores, head = (
+                replace(scores, stacked=stacked),
+                head.corrected(profile.head, output.features),
+            )
+        thresholds = manifest.thresholds
         result_under = partial(decide, scores, manifest=manifest, under_15=output.under_15)
         result = result_under(thresholds)
         without_high = result_under(thresholds.model_copy(update={"high": {}}))
         return cls(
             example,
             result,
-            {"ensemble": scores.stacked, **scores.members, "head": output.head},
+            {"ensemble": scores.stacked, **scores.members, "head": head},
             output,
             held_only_by_high_scores=result.needs_clinician and not without_high.needs_clinician,
         )

@@ -80,8 +80,11 @@ class BundleInference:
             peak_in_lungs=peak_hit(scores.heat_map, lung_mask(frame)),
             peak_in_lesion=peak_hit(scores.heat_map, lesions) if example.lesions else None,
             peak_in_own_boxes=hits_by_finding(scores.finding_maps, frame, example.lesions),
+            features=features,
         )
-        return EvaluatedFilm.decided(example, output, encoder.bundle.manifest)
+        return EvaluatedFilm.decided(
+            example, output, encoder.bundle.manifest, encoder.bundle.profile
+        )
 
     def saliency(self, film: EvaluatedFilm) -> Saliency:
         frame = self._encoder.frame(read_film(film.example.path))

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import click
 
+from cxrelay.calibration.fitting import Fitter, Goal, TooFewLabelsError
 from cxrelay.errors import CxrelayError
 from cxrelay.model.bundle import Bundle
-from cxrelay.model.manifest import Thresholds
 from cxrelay.runtime.parallel import in_parallel
 from cxrelay_training.data.dataset import Example, in_words
-from cxrelay_training.evaluation import report, site_thresholds, summary
+from cxrelay_training.evaluation import report, site_profile, summary
 from cxrelay_training.evaluation.evaluated_film import EvaluatedFilm, FilmsByModel, Model
 from cxrelay_training.evaluation.inference import BundleInference, Encoder, Inference, RunInference
 from cxrelay_training.evaluation.selection import (
@@ -30,11 +30,16 @@ from cxrelay_training.metrics import Json
 
 type OpenEncoder = Callable[[Bundle], AbstractContextManager[Encoder]]
 
+ONLY_SPUTUM = (
+    "Only the sputum threshold was set, as these films show too little other disease. To let more "
+    "normal films pass, add such films, or choose --screen-for tuberculosis."
+)
+
 
 class SiteRequest(NamedTuple):
-    """A request for a copy of the bundle, with thresholds that reach this sensitivity."""
+    """A request for a copy of the bundle, with a profile that reaches this goal."""
 
-    sensitivity: float
+    goal: Goal
     new_bundle: Path
 
 
@@ -64,43 +69,54 @@ class Evaluation:
                 else RunInference(model)
                 for model in plan.examples
             }
+            fitter: Fitter | None
             if site:
                 (inference,) = inferences.values()
-                films, set_on = self._for_site(plan, inference, site)
+                films, fitter, set_on = self._for_site(plan, inference, site)
                 inferences = dict.fromkeys(films, inference)
             else:
                 films = {each: _infer(inferences[each], its) for each, its in plan.examples.items()}
-                set_on = None
+                fitter, set_on = _fitter(films), None
             illustrations = report.illustrate(films, inferences)
+        goal = site.goal if site else Goal()
         figures = summary.summarise(films, site.new_bundle if site else plan.folder) | {
             "data": in_words(self._selection.data_sets),
             "split": plan.split,
             "source": self._selection.source,
             "half": self._selection.half,
-            "wanted_sensitivity": site.sensitivity if site else None,
+            "wanted_sensitivity": goal.sensitivity,
             "thresholds_set_on": set_on,
+            "threshold_table": site_profile.threshold_table(fitter, goal) if fitter else None,
         }
         return figures, illustrations
 
     def _for_site(
         self, plan: Plan, inference: Inference, site: SiteRequest
-    ) -> tuple[FilmsByModel, str]:
+    ) -> tuple[FilmsByModel, Fitter, str]:
         """The new bundle's results, and which films its thresholds were set on."""
         ((bundle, chosen),) = plan.examples.items()
         assert isinstance(bundle, Bundle)
         val = [each for each in self._examples if each.split == "val"]
         val = in_names_of(bundle, in_half(val, self._selection.half))
-        labels = [each.label for each in val or chosen]
-        site_thresholds.check_enough(labels, bundle.manifest.normal, site.sensitivity)
         films = _infer(inference, chosen)
         tuning = _infer(inference, val) if val and val != chosen else films
-        new = site_thresholds.write_for_site(bundle, tuning, site.sensitivity, site.new_bundle)
-        _announce(new, bundle.manifest.thresholds)
+        fitter = site_profile.fitter_for(bundle, tuning)
+        try:
+            profile = site_profile.fit_profile(fitter, site.goal)
+        except TooFewLabelsError as error:
+            counted = "the val split" if val else "the report"
+            raise CxrelayError(f"{error} Only the readable films of {counted} count.") from None
+        new = site_profile.write_for_site(bundle, profile, site.goal, len(tuning), site.new_bundle)
+        _announce(new, bundle)
+        if not site.goal.screen_for and not fitter.knows_other_disease(site.goal):
+            click.echo(ONLY_SPUTUM)
         decided_anew = [
-            EvaluatedFilm.decided(film.example, film.output, new.manifest) if film.output else film
+            EvaluatedFilm.decided(film.example, film.output, new.manifest, profile)
+            if film.output
+            else film
             for film in films
         ]
-        return {new: decided_anew}, "val" if val and set(val).isdisjoint(chosen) else "same"
+        return {new: decided_anew}, fitter, "val" if val and set(val).isdisjoint(chosen) else "same"
 
 
 def _infer(inference: Inference, examples: Sequence[Example]) -> list[EvaluatedFilm]:
@@ -112,13 +128,24 @@ def _infer(inference: Inference, examples: Sequence[Example]) -> list[EvaluatedF
     return films
 
 
-def _announce(new: Bundle, old: Thresholds) -> None:
+def _fitter(films: FilmsByModel) -> Fitter | None:
+    """Folds and research runs have no one set of thresholds."""
+    (model, its), *others = films.items()
+    return site_profile.fitter_for(model, its) if isinstance(model, Bundle) and not others else None
+
+
+def _announce(new: Bundle, old: Bundle) -> None:
     click.echo(f"Wrote bundle {new.id} to {new.folder}, with these thresholds:")
     before, after = (
         {"abnormality": each.abnormality, **each.findings, "sputum test": each.sputum}
-        for each in (old, new.manifest.thresholds)
+        for each in (old.rules.thresholds, new.rules.thresholds)
     )
     for name, threshold in after.items():
         if threshold is not None:
-            click.echo(f"    {name}: {threshold:.3g} (was {before[name]:.3g})")
+            was = "none" if before[name] is None else f"{before[name]:.3g}"
+            click.echo(f"    {name}: {threshold:.3g} (was {was})")
+    click.echo(f"It corrects: {', '.join(new.starting_profile.ensemble.corrections) or 'nothing'}.")
+    click.echo(f"It names: {', '.join(new.rules.named) or 'nothing'}.")
+    if only := new.rules.thresholds.screen_for:
+        click.echo(f"It screens for {only} only, so films with other disease may pass.")
     click.echo(f"To use it: cxrelay publish {shlex.quote(str(new.folder))} --site SITE")

@@ -9,7 +9,13 @@ from cxrelay.errors import CxrelayError
 from cxrelay.findings import OTHER
 from cxrelay.model.bundle import STEM, Bundle, bundle_folder
 from cxrelay.runtime.files import exists
-from cxrelay_training.data.dataset import Example, in_words, matching_key, read_examples
+from cxrelay_training.data.dataset import (
+    Example,
+    check_one_label_each,
+    in_words,
+    matching_key,
+    read_examples,
+)
 from cxrelay_training.data.folds import FOLDS, held_out_by_fold
 from cxrelay_training.evaluation.evaluated_film import Model
 from cxrelay_training.papers.run import Run, is_run
@@ -48,6 +54,7 @@ def read_selected(selection: Selection) -> list[Example]:
     if not (kept := [each for each in examples if selection.source in (None, each.source)]):
         known = ", ".join(sorted({each.source for each in examples} - {""})) or "none"
         raise CxrelayError(f"{data} has no films from {selection.source!r}. Its sources: {known}.")
+    check_one_label_each(kept)
     return kept
 
 

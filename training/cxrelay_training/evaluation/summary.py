@@ -28,7 +28,8 @@ type Films = Sequence[EvaluatedFilm]
 def summarise(by_model: FilmsByModel, folder: Path) -> Json:
     """The figures of the model in this folder. Those of folds pool all their films."""
     model = next(iter(by_model))
-    figures = figures_of([film for films in by_model.values() for film in films], model.manifest)
+    manifest = model.rules if isinstance(model, Bundle) else model.manifest
+    figures = figures_of([film for films in by_model.values() for film in films], manifest)
     kind = "bundle" if isinstance(model, Bundle) else model.manifest.name
     if not isinstance(model, Bundle):
         figures |= {"recipe": kind, "starting_weights": model.manifest.members}
@@ -39,7 +40,8 @@ def summarise(by_model: FilmsByModel, folder: Path) -> Json:
         }
         return figures | {"name": f"{folder} ({kind}, in folds)", "folds": folds}
     if isinstance(model, Bundle):
-        figures["thresholds"] = model.manifest.thresholds.model_dump()
+        figures["thresholds"] = model.rules.thresholds.model_dump()
+        figures["profile"] = model.profile and model.profile.id
     return figures | {"name": f"{folder} ({kind} {model.id})", "bundle": model.id}
 
 

@@ -7,7 +7,12 @@ from cxrelay_training.metrics import Json
 
 # What the clinic is told: where the JSON has each share, and the sentence that it begins.
 TOLD = (
-    ("screening", "normal_passing", "of normal films pass with no flag and no review"),
+    (
+        "screening",
+        "normal_passing",
+        "of normal films pass with no flag and no review: the specificity",
+    ),
+    ("screening", "sensitivity", "of diseased films reach a clinician: the sensitivity"),
     ("screening", "diseased_passing", "of diseased films pass with no flag and no review"),
     ("triage", "tuberculosis_sputum_test", "of tuberculosis films are sent for a sputum test"),
     ("triage", "normal_sputum_test", "of normal films are sent for a sputum test"),

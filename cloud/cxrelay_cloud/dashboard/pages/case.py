@@ -9,15 +9,14 @@ from pydantic import Field
 from cxrelay.errors import InvalidError
 from cxrelay.model.decision import MAX_DISAGREEMENT
 from cxrelay.next_step import next_step_words
-from cxrelay.result import REVIEW_WORDS, Review
+from cxrelay.result import REVIEW_WORDS, Result, Review
 from cxrelay_cloud.dashboard import api
 from cxrelay_cloud.dashboard.auth import Caller, Id, PageCaller
 from cxrelay_cloud.dashboard.context import redirect
-from cxrelay_cloud.store import audit, bundles, cases
+from cxrelay_cloud.store import ConflictError, audit, bundles, cases
 from cxrelay_cloud.store.clinical import notices, reviews, worklist
 from cxrelay_cloud.store.clinical.reviews import (
     Change,
-    ConflictError,
     Judgement,
     LabResult,
     Withdrawal,
@@ -117,7 +116,7 @@ def _page(caller: Caller, case_id: int, status: int = 200, **more: Any) -> Respo
     case = details.case
     manifest = reviews.manifest_of(store, details)
     history = [
-        (at, "The model", "diagnosed", f"{each.result.headline}\nBundle {each.result.bundle}")
+        (at, "The model", "diagnosed", _in_history(each.result))
         for at, each in cases.all_diagnoses(store, case)
     ] + [(row.at, row.actor, row.action, row.detail) for row in audit.history(store, case)]
     return caller.page(
@@ -140,3 +139,8 @@ def _page(caller: Caller, case_id: int, status: int = 200, **more: Any) -> Respo
         is_undelivered=notices.pending(store, case) is not None,
         **{"typed": {}} | more,
     )
+
+
+def _in_history(result: Result) -> str:
+    profile = f", profile {result.profile}" if result.profile else ""
+    return f"{result.headline}\nBundle {result.bundle}{profile}"

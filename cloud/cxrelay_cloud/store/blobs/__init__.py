@@ -41,3 +41,7 @@ def case_blob(kind: Literal["features", "pictures"], address: Address, key: str)
     """Hashed, so that no site's name is ever part of a path."""
     name = hashlib.sha256(f"{address}/{key}".encode()).hexdigest()[:40]
     return f"{kind}/{name[:2]}/{name[2:]}"
+
+
+def parcel_blob(parcel: str) -> str:
+    return f"parcels/{parcel}"

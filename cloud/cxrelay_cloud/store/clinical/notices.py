@@ -9,7 +9,6 @@ import sqlalchemy as sa
 from cxrelay.protocol.notices import Notice, Receipt
 from cxrelay.protocol.topics import Address
 from cxrelay.protocol.vocabulary import notice_for
-from cxrelay.result import Verdict
 from cxrelay_cloud.store import Store, audit
 from cxrelay_cloud.store.audit import Action
 from cxrelay_cloud.store.cases import Case
@@ -67,7 +66,7 @@ def confirm(store: Store, address: Address, receipt: Receipt) -> None:
         if not row or not db.execute(notices.delete().filter_by(case_id=row.id)).rowcount:
             return
         case, device = Case.of(row), f"Device {address.device}"
-        if case.verdict and receipt.fault != "unknown_case":
+        if case.verdict and not case.is_quietly_confirmed and receipt.fault != "unknown_case":
             audit.log(db, device, Action.RECEIVED, case)
         if receipt.fault:
             audit.log(db, device, Action.COULD_NOT, case, FAULT_WORDS[receipt.fault])
@@ -75,8 +74,7 @@ def confirm(store: Store, address: Address, receipt: Receipt) -> None:
 
 
 def _pending() -> sa.Select[Any]:
-    columns = cases.c["id", "key", "notice", "headline", "verdict", "wants_picture"]
-    return sa.select(*columns).join(notices)
+    return cases.select().join(notices)
 
 
 def _notices(db: sa.Connection, address: Address, rows: Sequence[sa.Row[Any]]) -> list[Notice]:
@@ -88,5 +86,6 @@ def _notices(db: sa.Connection, address: Address, rows: Sequence[sa.Row[Any]]) -
 
 
 def _notice(row: sa.Row[Any]) -> Notice:
-    verdict = Verdict.model_validate_json(row.verdict) if row.verdict else None
+    case = Case.of(row)
+    verdict = None if case.is_quietly_confirmed else case.verdict
     return Notice(case=row.key, number=row.notice, verdict=verdict, wants_picture=row.wants_picture)

@@ -1,20 +1,21 @@
 """What clinicians do to a case. Each change names the revision that the clinician saw."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
-from cxrelay.errors import CxrelayError, InvalidError
+from cxrelay.errors import InvalidError
 from cxrelay.findings import OTHER, TUBERCULOSIS
 from cxrelay.model.manifest import Manifest
 from cxrelay.protocol.topics import Kind
 from cxrelay.result import NextStep, Outcome, Verdict, verdict_headline
-from cxrelay_cloud.store import Store, audit
+from cxrelay_cloud.store import ConflictError, Store, audit, bundles
 from cxrelay_cloud.store.audit import Action
 from cxrelay_cloud.store.blobs import case_blob
-from cxrelay_cloud.store.bundles import known_findings, manifests
+from cxrelay_cloud.store.bundles import known_findings
 from cxrelay_cloud.store.cases import Case, Details, Rank, State
 from cxrelay_cloud.store.clinical import notices
 from cxrelay_cloud.store.database import upsert
@@ -25,13 +26,10 @@ from cxrelay_cloud.store.fleet import held
 OTHER_LABEL = "@other"  # how a judgement's `label` says `other`
 ERASED_ROW = {
     **{"state": State.ERASED, "rank": Rank.CLEAR, "abnormality": 0, "wants_picture": False},
+    "is_spot_check": False,
     **dict.fromkeys(("flagged", "headline", "bundle"), ""),
     **dict.fromkeys(("picture", "verdict", "agreed", "waited_s")),
 }
-
-
-class ConflictError(CxrelayError):
-    """Someone else changed the case first."""
 
 
 class Change(BaseModel):
@@ -77,7 +75,10 @@ def suggested(details: Details) -> tuple[str, ...]:
 
 
 def manifest_of(store: Store, details: Details) -> Manifest:
-    return manifests(store)[str(details.diagnosis.result.bundle)]
+    """With the thresholds and names that gave the result."""
+    result = details.diagnosis.result
+    manifest = bundles.manifests(store)[str(result.bundle)]
+    return bundles.profile(store, result.profile).over(manifest) if result.profile else manifest
 
 
 def judge(store: Store, details: Details, by: str, change: Judgement) -> None:
@@ -186,7 +187,8 @@ def _verdict(
         note=note,
         by=by,
         at=datetime.now(UTC).replace(microsecond=0),
-        amends=case.verdict is not None,
+        amends=case.verdict is not None
+        and not (outcome == "confirmed" and case.is_quietly_confirmed),
     )
 
 
@@ -195,7 +197,8 @@ def _give(
 ) -> None:
     with store.writing() as db:
         _advance(db, case, values | {"verdict": verdict.model_dump_json()})
-        notices.post(db, case)
+        if not replace(case, verdict=verdict).is_quietly_confirmed:
+            notices.post(db, case)
         audit.log(db, verdict.by, action, case, f"{verdict.headline}\n{verdict.note}".strip())
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.bundles import Served
-from cxrelay_cloud.store.cases import FLAGGED_RANKS, URGENT_RANKS, Case, Rank, State
+from cxrelay_cloud.store.cases import FLAGGED_RANKS, PASSED_RANKS, URGENT_RANKS, Case, Rank, State
 from cxrelay_cloud.store.database.schema import cases
 from cxrelay_cloud.store.database.text import Line
 from cxrelay_cloud.store.sites import Sites, within
@@ -111,7 +111,7 @@ def _matching(sites: Sites, wanted: Filter) -> sa.Select[Any]:
     elif wanted.finding == REVIEW:
         tests.append(c.rank.in_([Rank.URGENT, Rank.ABNORMAL, Rank.DOUBTFUL]))
     elif wanted.finding == NONE:
-        tests.append(c.rank == Rank.CLEAR)
+        tests.append(c.rank.in_(PASSED_RANKS))
     elif wanted.finding:
         is_flagged = c.flagged.contains(f"\n{wanted.finding}\n", autoescape=True)
         tests += [c.rank.in_(FLAGGED_RANKS), is_flagged]

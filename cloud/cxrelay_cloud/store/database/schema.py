@@ -62,6 +62,8 @@ cases = sa.Table(
     sa.Column("agreed", sa.Integer),  # 1 or 0, so that it sums
     sa.Column("waited_s", sa.Integer),  # for the first verdict
     _needed("notice", sa.BigInteger, "0"),
+    sa.Column("spot_share", sa.Float),  # the site's, when the case came
+    _needed("is_spot_check", sa.Boolean, "0"),
     sa.UniqueConstraint("key", "site", "device", name="one_case_a_key"),
     sa.Index("cases_by_urgency", "state", "rank", "id"),
     sa.Index("cases_by_site_and_urgency", "site", "state", "rank", "id"),
@@ -130,6 +132,50 @@ bundles = sa.Table(
     _key("bundle", sa.Text),
     _needed("manifest", sa.Text),
     _needed("published_at", Time),
+    sa.Column("profile", sa.Text),  # the one that it carries
+)
+
+profiles = sa.Table("profiles", metadata, _key("profile", sa.Text), _needed("content", sa.Text))
+
+# At a site, a bundle's last profile that is not rolled back is in force.
+approvals = sa.Table(
+    "approvals",
+    metadata,
+    _key("id", ID),
+    _needed("site", sa.Text),
+    _needed("bundle", sa.Text),
+    _needed("profile", sa.Text),
+    _needed("by", sa.Text),
+    _needed("at", Time),
+    _needed("summary", sa.Text),
+    _needed("is_rolled_back", sa.Boolean, "0"),
+    sa.Index("approvals_by_site", "site"),
+)
+
+# The latest fit, and the profiles of its rows.
+proposals = sa.Table(
+    "proposals",
+    metadata,
+    _key("site", sa.Text),
+    _key("bundle", sa.Text),
+    _needed("proposal", sa.Text),
+    _needed("options", sa.Text),
+)
+
+spot_checks = sa.Table("spot_checks", metadata, _key("site", sa.Text), _needed("choice", sa.Text))
+
+# Of each device's last few hundred films, to watch for drift.
+appearances = sa.Table(
+    "appearances",
+    metadata,
+    _key("case_id", ID, "cases.id"),
+    _needed("site", sa.Text),
+    _needed("device", sa.Text),
+    _needed("bundle", sa.Text),
+    _needed("abnormality", sa.Float),
+    _needed("appearance", sa.LargeBinary),
+    _needed("is_checked", sa.Boolean, "0"),
+    sa.Index("appearances_by_device", "site", "device", "is_checked"),
 )
 
 # The bundle that diagnoses a stem's features. The row with an empty site is for all other sites.
@@ -152,6 +198,7 @@ devices = sa.Table(
     sa.Column("last_contact", Time),
     sa.Column("last_study", Time),
     _needed("malformed", sa.BigInteger, "0"),
+    sa.Column("drifted_at", Time),
 )
 
 users = sa.Table(

@@ -19,6 +19,7 @@ from cxrelay_cloud.store.fleet.held import is_too_new
 from cxrelay_cloud.store.sites import Sites, within
 
 SILENT_AFTER = timedelta(minutes=3)  # three heartbeats
+DRIFT_SHOWN_FOR = timedelta(days=30)
 
 
 class Condition(StrEnum):
@@ -43,6 +44,7 @@ class Device:
     held: int  # cases that wait for their bundle to be published
     too_new: int  # cases that wait for the workers to be upgraded
     malformed: int
+    drifted_at: datetime | None  # when its films lately moved away from its own past
 
     @property
     def is_older(self) -> bool:
@@ -95,6 +97,13 @@ def vocabularies(db: sa.Connection, addresses: Collection[Address]) -> dict[Addr
     }
 
 
+def last_heartbeat(store: Store, address: Address) -> Heartbeat | None:
+    query = sa.select(devices.c.heartbeat).filter_by(site=address.site, device=address.device)
+    with store.reading() as db:
+        text = db.scalar(query)
+    return Heartbeat.model_validate_json(text) if text else None
+
+
 def site_names(store: Store, sites: Sites) -> list[str]:
     query = sa.select(devices.c.site).where(within(sites, devices.c.site)).distinct()
     with store.reading() as db:
@@ -125,6 +134,9 @@ def fleet(store: Store, sites: Sites) -> list[Device]:
 
 def _device(row: sa.Row[Any], held: int, too_new: int, now: datetime) -> Device:
     heartbeat = Heartbeat.model_validate_json(row.heartbeat) if row.heartbeat else None
+    drifted_at = (
+        row.drifted_at if row.drifted_at and now - row.drifted_at < DRIFT_SHOWN_FOR else None
+    )
     if row.is_revoked:
         condition = Condition.REVOKED
     elif not row.last_contact:
@@ -134,7 +146,7 @@ def _device(row: sa.Row[Any], held: int, too_new: int, now: datetime) -> Device:
     elif row.state == "lost" or now - row.last_contact > SILENT_AFTER:
         condition = Condition.SILENT
     else:
-        has_fault = held or too_new or (heartbeat and heartbeat.faults)
+        has_fault = held or too_new or drifted_at or (heartbeat and heartbeat.faults)
         condition = Condition.AT_FAULT if has_fault else Condition.ONLINE
     return Device(
         row.site,
@@ -146,4 +158,5 @@ def _device(row: sa.Row[Any], held: int, too_new: int, now: datetime) -> Device:
         held,
         too_new,
         row.malformed,
+        drifted_at,
     )

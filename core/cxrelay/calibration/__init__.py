@@ -1,0 +1,1 @@
+"""Fitting a site's profile to its labelled films, for the cloud and for `evaluate` alike."""
