@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -19,6 +22,16 @@ def browser():
 def page(browser):
     with browser.new_context() as context:
         yield context.new_page()
+
+
+@pytest.fixture(scope="module")
+def axe():
+    folders = os.environ.get("NODE_PATH", "").split(os.pathsep)
+    if not (
+        found := [path for each in folders if (path := Path(each, "axe-core/axe.min.js")).exists()]
+    ):
+        pytest.skip("axe-core is not installed in NODE_PATH")
+    return found[0].read_text()
 
 
 @pytest.fixture

@@ -1,11 +1,9 @@
 """The dashboard in a real browser."""
 
 import json
-import os
 import re
 from datetime import UTC, datetime
 from io import BytesIO
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -45,16 +43,6 @@ def store(bundle, tmp_path):
 def site(store, mosquitto):
     with serving(Settings(), store, mosquitto) as opened:
         yield opened
-
-
-@pytest.fixture(scope="module")
-def axe():
-    folders = os.environ.get("NODE_PATH", "").split(os.pathsep)
-    if not (
-        found := [path for each in folders if (path := Path(each, "axe-core/axe.min.js")).exists()]
-    ):
-        pytest.skip("axe-core is not installed in NODE_PATH")
-    return found[0].read_text()
 
 
 def film_on(page):
@@ -312,6 +300,7 @@ def test_every_page_is_accessible_fits_a_phone_and_shows_markup_as_text(
         "fleet",
         "programme",
         "users",
+        "sites",
         "audit",
         "account",
         "login",

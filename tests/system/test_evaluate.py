@@ -73,6 +73,18 @@ def test_the_report_needs_nothing_else_and_shows_names_as_text(report, page):
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
+def test_the_report_has_a_table_of_thresholds_and_prints_every_column(report, page):
+    path, figures = report
+    assert [row["wanted_sensitivity"] for row in figures["threshold_table"]] == [None, 0.8, 0.85]
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 680, "height": 960})  # A4, less a printer's margins
+    page.goto(path.as_uri())
+    assert page.locator("#thresholds tr").count() == 4
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    edges = "[...document.querySelectorAll('th, td')].map(it => it.getBoundingClientRect().right)"
+    assert max(page.evaluate(edges)) <= 680
+
+
 def test_two_models_stand_side_by_side_and_each_opens_in_full(site, page, tmp_path):
     other = tmp_path / MARKUP
     other.symlink_to(Bundle().folder)
@@ -89,8 +101,8 @@ def test_two_models_stand_side_by_side_and_each_opens_in_full(site, page, tmp_pa
 
 def test_several_data_sets_with_finding_columns_make_one_report(site, tmp_path):
     rows = {"hill": ["normal,0,a", "other,1,b"], "coast": ["other,,a", "other,0,b"]}
-    for name, cells in rows.items():
-        films = sorted(site.glob("Normal/*"))[:2]
+    for (name, cells), folder in zip(rows.items(), ("Normal", "TB"), strict=True):
+        films = sorted(site.glob(f"{folder}/[0-9]*"))[:2]
         lines = [f"{film},{name},{each}" for film, each in zip(films, cells, strict=True)]
         header = "path,source,label,pneumonia,group"
         (tmp_path / f"{name}.csv").write_text("\n".join([header, *lines]))
@@ -115,10 +127,14 @@ def test_a_folder_per_label_is_evaluated_without_tensorflow(site, report, tmp_pa
     assert json.loads((tmp_path / "report.json").read_text())["confusion"] == report[1]["confusion"]
 
 
-def test_a_sites_thresholds_go_to_a_new_bundle_that_no_device_must_change_for(data, tmp_path):
+def test_a_sites_profile_goes_to_a_new_bundle_that_no_device_must_change_for(data, tmp_path):
     new = tmp_path / "new"
     options = "--source", "shenzhen", "--split", "val", "--sensitivity", 0.97, "--new-bundle", new
-    figures = evaluated(data / "xray", tmp_path / "report.html", *options)
+    figures = evaluated(
+        data / "xray", tmp_path / "report.html", *options, "--screen-for", "tuberculosis"
+    )
+    assert figures["profile"] == Bundle(new).profile.id
+    assert figures["thresholds"]["screen_for"] == "tuberculosis"
     assert (figures["bundle"], figures["thresholds_set_on"]) == (Bundle(new).id, "same")
     assert figures["labels"]["tuberculosis"]["flagged"] >= 0.97
     assert figures["triage"]["tuberculosis_sputum_test"] >= 0.97
@@ -129,6 +145,11 @@ def test_a_sites_thresholds_go_to_a_new_bundle_that_no_device_must_change_for(da
         "diagnose", figures["worst_errors"][0]["file"], "--json", "--bundle", new
     )
     assert result["headline"] == figures["worst_errors"][0]["headline"]
+    assert result["profile"] == figures["profile"]
+    renamed = tmp_path / "renamed"
+    cxrelay("findings", new, "--on", "covid", "--new-bundle", renamed)
+    assert "covid" in Bundle(renamed).rules.named
+    assert Bundle(renamed).profile.ensemble == Bundle(new).profile.ensemble
 
 
 @pytest.mark.parametrize(
@@ -139,7 +160,8 @@ def test_a_sites_thresholds_go_to_a_new_bundle_that_no_device_must_change_for(da
         (["no-such-films"], "no model or data at no-such-films"),
         (["default"], "default is a model, so it goes before"),
         (["--sensitivity", "0.9"], "go together"),
-        (["--sensitivity", "0.9", "--new-bundle", "new"], "at least 9 .* Found: 7 tuberculosis"),
+        (["--sensitivity", "0.9", "--new-bundle", "new"], "3 more of tuberculosis"),
+        (["--screen-for", "tuberculosis"], "goes with --sensitivity"),
         (["--sensitivity", "0.6", "--new-bundle", "/"], "not empty"),
         (["--out", "report.json"], "names the HTML report"),
     ],

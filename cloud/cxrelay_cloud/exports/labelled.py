@@ -1,7 +1,6 @@
 """A zip of the pictures with a verdict or a positive lab result, and a manifest for `evaluate`."""
 
 import shutil
-import zlib
 from collections.abc import Collection, Iterator
 from io import BytesIO, RawIOBase
 from itertools import chain
@@ -51,9 +50,8 @@ def write(store: Store, pages: Iterator[list[Details]]) -> Iterator[bytes]:
                 picture = Image.open(BytesIO(webp), formats=["WEBP"]).convert("L")
                 path = f"films/{case.id}-{case.key}.png"
                 archive.writestr(path, image_file(picture, "PNG", compress_level=1))
-                # Half to fit a profile on and half to report on, the same in every export.
-                split = ("val", "test")[zlib.crc32(case.key.encode()) % 2]
-                row = path, label, split, case.address.site, case.key
+                # No split: `evaluate` then takes every film, and `train` sets its own aside.
+                row = path, label, "", case.address.site, case.key
                 stated = (
                     int(truth.findings[each]) if each in truth.findings else None
                     for each in findings

@@ -16,7 +16,7 @@ from cxrelay_cloud.exports import export
 from cxrelay_cloud.exports.spreadsheet import as_csv
 from cxrelay_cloud.store.clinical.worklist import Filter
 from cxrelay_edge.analysis.picture import PictureMaker
-from tests.films import chest, saved
+from tests.films import another_chest, saved
 from tests.processes import cxrelay, json_lines
 from tests.stores import SOUTH, add, add_lab, add_picture, judge, withdraw
 
@@ -128,24 +128,37 @@ def test_an_export_is_given_a_page_at_a_time(store, bundle, name):
 
 
 def test_reviewed_films_export_as_a_manifest_that_evaluate_reads(store, bundle, encoder, tmp_path):
-    picture = PictureMaker(bundle)(encoder.frame(decode_film(saved(chest(900))))).small
-    for found in (["tuberculosis", "effusion"], "normal", "@other", ["pneumothorax"], None):
+    verdicts = (["tuberculosis", "effusion"], "normal", "@other", ["pneumothorax"], None)
+    labs = [("tuberculosis", False), (None, False), (None, True)]
+    for number, (found, positive) in enumerate([*((each, None) for each in verdicts), *labs]):
+        film = decode_film(saved(another_chest(number)))
+        picture = PictureMaker(bundle)(encoder.frame(film)).small
         add_picture(store, case := add(store), picture)
         if found:
             judge(store, case, found, "so")
+        if positive is not None:
+            add_lab(store, case, "tuberculosis", positive)
     add_picture(store, case := add(store), picture)
     withdraw(store, case)
     judge(store, add(store), "tuberculosis")  # with no picture
     zipfile.ZipFile(BytesIO(exported(store, "labelled"))).extractall(films := tmp_path / "films")
 
     rows = list(csv.DictReader((films / "manifest.csv").read_text().splitlines()))
-    assert [row["label"] for row in rows] == ["tuberculosis", "normal", "other", "other"]
+    assert [row["label"] for row in rows] == [
+        "tuberculosis",
+        "normal",
+        *["other"] * 3,
+        "tuberculosis",
+    ]
+    assert not any(row["split"] for row in rows)
     assert [{key: int(row[key]) for key in FINDINGS if row[key]} for row in rows] == [
         {"tuberculosis": 1, "effusion": 1},
         dict.fromkeys(FINDINGS, 0),
         {"tuberculosis": 0},
         {"tuberculosis": 0, "pneumothorax": 1},
+        {"tuberculosis": 0},
+        {"tuberculosis": 1},
     ]
     cxrelay("evaluate", "default", films, "--out", tmp_path / "report.html")
     report = json.loads((tmp_path / "report.json").read_text())
-    assert (report["films"], report["refused"]) == (4, 0)
+    assert (report["films"], report["refused"]) == (6, 0)

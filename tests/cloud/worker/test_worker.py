@@ -9,17 +9,21 @@ import pytest
 
 from benchmarks.rig.seed import made_up_heartbeat
 from cxrelay.network.link import Link
+from cxrelay.network.receive_queue import Message
 from cxrelay.protocol import messages, vocabulary
 from cxrelay.protocol.messages import PicturePiece, Reply
+from cxrelay.protocol.parcels import Offer, Piece, PieceRequest, parcel_id
 from cxrelay.protocol.status import Pong
 from cxrelay.protocol.topics import Address, Identity, Kind
 from cxrelay.result import Review
 from cxrelay.settings.schema import BrokerSettings
 from cxrelay_cloud.store import bundles, cases
 from cxrelay_cloud.store.blobs import case_blob
+from cxrelay_cloud.store.calibration import profiles
 from cxrelay_cloud.store.clinical import reviews
 from cxrelay_cloud.store.fleet import devices, held
 from cxrelay_cloud.worker import loop, models
+from cxrelay_cloud.worker.handler import MessageHandler
 from tests.dashboards import serving
 from tests.messages import with_flag
 from tests.processes import wait_for
@@ -327,3 +331,24 @@ def test_nothing_is_answered_during_an_outage_and_all_of_it_after(
         server.start()
     assert device.hear().case == features.case
     assert len(everything(store)) == 2
+
+
+def test_a_profile_goes_only_to_a_device_of_its_site_that_can_take_it(store, bundle, worker):
+    profile, heard = bundle.starting_profile.changed(named=()), []
+    profiles.approve(store, NORTH.site, profile, "Ada", "")
+    handler = MessageHandler(store, lambda topic, payload: heard.append((topic, payload)))
+    released = made_up_heartbeat()
+    slots = {"profile": parcel_id(b""), "a later one": parcel_id(b"")}
+    upgraded = released.model_copy(update={"stem": bundle.stem_id.hex(), "parcels": slots})
+    request = PieceRequest(parcel=parcel_id(profile.pack()), offset=0)
+
+    def answers(address, beat):
+        heard.clear()
+        sent = {Kind.STATUS: beat, Kind.RECEIPT: request}
+        handler.handle([Message(address.topic(kind), it.pack()) for kind, it in sent.items()])
+        return [payload for topic, payload in heard if topic == address.topic(Kind.NOTICE)]
+
+    assert answers(NORTH, released) == answers(Address("South", "1"), upgraded) == []
+    offer, piece = answers(NORTH, upgraded)
+    assert Offer.model_validate_json(offer).parcel == request.parcel
+    assert Piece.model_validate_json(piece).content == profile.pack()

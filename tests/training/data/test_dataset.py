@@ -3,13 +3,14 @@ from collections import Counter
 import pytest
 
 from cxrelay.errors import CxrelayError
-from cxrelay_training.data.dataset import Example, read_examples
+from cxrelay_training.data.dataset import Example, check_one_label_each, read_examples
 from cxrelay_training.data.training_set import (
     checked_for_training,
     read_training_set,
     read_views,
     source_to_leave_out,
 )
+from tests.films import chest, saved
 
 ROWS = [
     f"{label}/{number}.png,{label},patient {label} {number // 2}"
@@ -186,3 +187,45 @@ def test_the_smallest_source_that_can_judge_a_model_is_left_out():
         source_to_leave_out(examples, "typo")
     with pytest.raises(CxrelayError, match="a label has no films"):
         source_to_leave_out([each for each in examples if each.source == "small"], "small")
+
+
+@pytest.mark.parametrize("stray", ["stray.png", "test/IM0001"])
+def test_a_film_beside_the_label_folders_stops_the_run_and_a_note_does_not(tmp_path, stray):
+    (tmp_path / "test" / "normal").mkdir(parents=True)
+    (tmp_path / "test" / "normal" / "1.png").touch()
+    (tmp_path / "README.txt").write_text("Our films")
+    assert len(read_examples(tmp_path)) == 1
+    (tmp_path / stray).write_bytes(saved(chest()))
+    with pytest.raises(CxrelayError, match=f"{stray} lies beside the label folders"):
+        read_examples(tmp_path)
+
+
+def test_one_image_under_two_labels_is_named(tmp_path):
+    def add(name, content):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+        check_one_label_each(read_examples(tmp_path))
+
+    for name, content in {
+        "TB/1.png": b"a",
+        "tuberculosis/2.png": b"a",
+        "normal/3.png": b"b",
+    }.items():
+        add(name, content)
+    with pytest.raises(CxrelayError, match=r"two labels: .*1\.png is 'tb', and .*copy\.png"):
+        add("normal/copy.png", b"a")
+
+
+@pytest.mark.parametrize(
+    "rest",
+    ["1.png,normal,b\n", '1.png,normal,"b"\n', '1.png,normal,b"\n', "1.png,normal,b\n" * 20_000],
+    ids=["to the end", "to another cell", "to a stray quote", "past the reader's limit"],
+)
+def test_an_unclosed_quote_is_named_by_its_line(tmp_path, rest):
+    (tmp_path / "1.png").touch()
+    start = 'path,label,note\n1.png,normal,"two,\nlines"\n'
+    (manifest := tmp_path / "manifest.csv").write_text(start)
+    assert len(read_examples(manifest)) == 1
+    manifest.write_text(f'{start}1.png,normal,"open\n{rest}')
+    with pytest.raises(CxrelayError, match="line 4: a quote opens here"):
+        read_examples(manifest)
