@@ -51,18 +51,17 @@ GRID = [Setting(codec, *rest) for codec in QUALITIES for rest in product(SIDES, 
 
 
 class SentBatches(Batches):
-    def draw(self, rng: Generator) -> Batch:
-        frames, *truth = super().draw(rng)
+    def draw(self, rng: Generator, size: int) -> Batch:
+        frames, *truth = super().draw(rng, size)
         arrived = [
-            GRID[rng.integers(len(GRID))].send(frame, hurry=True)[0]
-            for frame in (frames[..., 0] * 255).round().astype(np.uint8)
+            GRID[rng.integers(len(GRID))].send(frame, hurry=True)[0] for frame in frames[..., 0]
         ]
-        return np.stack(arrived)[..., None] / np.float32(255), *truth
+        return np.stack(arrived)[..., None], *truth
 
 
 def trained(job: BundleJob) -> Teacher:
     frames, normal = job.frames(job.train), job.labels.index(NORMAL)
-    teacher = Teacher(job.pretrained(job.recipe.teacher), job.recipe.teacher_side, job.outputs)
+    teacher = Teacher(job.pretrained(job.recipe.teachers[0]), job.recipe.teacher_side, job.outputs)
     teacher.train(Batches(frames, normal, SETTINGS), ON_FRAMES, job.work / "rival-on-frames")
     teacher.train(SentBatches(frames, normal, SETTINGS), ON_PICTURES, job.work / "rival")
     return teacher
@@ -70,7 +69,7 @@ def trained(job: BundleJob) -> Teacher:
 
 def scored(teacher: Teacher, frames: Frames, label_count: int) -> list[dict[str, object]]:
     frame = keras.Input((*frames.pixels.shape[1:], 1))
-    model, rows = keras.Model(frame, teacher(frame).maps), []
+    model, rows = keras.Model(frame, teacher(frame)), []
     with progress("scoring", len(GRID)) as bar:
         for setting in GRID:
             arrived, sizes = zip(*map(setting.send, frames.pixels), strict=True)

@@ -8,7 +8,7 @@ def test_a_gpu_gets_a_stronger_teacher_and_a_users_change_still_counts():
     on_cpu, on_gpu = (
         read_recipe("standard", ["second.stem.epochs=1"], gpu=gpu) for gpu in (False, True)
     )
-    assert (on_cpu.teacher, on_gpu.teacher) == ("resnet18", "resnet50")
+    assert set(on_cpu.teachers) < set(on_gpu.teachers)
     assert on_gpu.first.teacher.epochs > on_cpu.first.teacher.epochs
     assert on_gpu.first.teacher.rate == on_cpu.first.teacher.rate
     assert on_cpu.second.stem.epochs == on_gpu.second.stem.epochs == 1

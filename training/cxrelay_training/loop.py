@@ -1,10 +1,11 @@
 """The one training loop: it shows progress, and carries on from its checkpoint after a kill."""
 
+import math
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from cxrelay.runtime.files import exists
+from cxrelay.runtime.parallel import in_parallel
 
 Tensor = Any  # the Keras backend's own type
 Batch = tuple[NDArray[Any], ...]
@@ -23,7 +25,7 @@ Terms = dict[str, Tensor]
 
 BATCH_SIZE = 32
 SAVE_EVERY_S = 30
-ECHO_GAP = 48  # steps
+ECHO_GAP = 24  # batches
 
 
 class Objective(keras.Model):
@@ -66,11 +68,14 @@ def fit(
     rate: float,
     checkpoint: Path,
     method: type[keras.Optimizer] = keras.optimizers.AdamW,
+    in_processes: bool = False,
+    annotate: Callable[[Batch], Batch] = lambda batch: batch,
     echoes: int = 1,
 ) -> None:
     """One cycle of the rate. A finished checkpoint is just loaded.
 
-    Each batch is used `echoes` times, some steps apart, which pays where one costs much to draw.
+    `draw` can run `in_processes` if it needs no Keras, and `annotate` adds to its batch what does.
+    Each batch is used `echoes` times, some steps apart, which pays where one costs much to make.
     """
     warm_up = max(1, steps // 12)
     schedule = keras.optimizers.schedules.CosineDecay(
@@ -81,25 +86,26 @@ def fit(
         [weight for weight in objective.trainable_variables if len(weight.shape) < 2]
     )
 
-    @lru_cache(ECHO_GAP if echoes > 1 else 0)
-    def batch(number: int) -> Batch:
-        return draw(_seeded(checkpoint, number))
+    def batches(first_step: int) -> Iterator[Batch]:
+        first = max(0, first_step // echoes - (echoes - 1) * ECHO_GAP)
+        numbers = range(first, math.ceil(steps / echoes))
+        drawn = drawn_ahead(lambda _, rng: draw(rng), numbers, checkpoint, in_processes)
+        with ThreadPoolExecutor(1) as annotating:
+            fresh = annotating.map(annotate, drawn, buffersize=1)
+            yield from _echoed(enumerate(fresh, first), echoes, range(first_step, steps))
 
-    def echoed(step: int, _: Generator) -> Batch:
-        return batch(step // (echoes * ECHO_GAP) * ECHO_GAP + step % ECHO_GAP)
-
-    descend(objective, optimizer, echoed, steps, checkpoint)
+    descend(objective, optimizer, batches, steps, checkpoint)
 
 
 def descend(
     objective: Objective,
     optimizer: keras.Optimizer,
-    draw: Callable[[int, Generator], Batch],
+    batches: Callable[[int], Iterator[Batch]],
     steps: int,
     checkpoint: Path,
     enough: Callable[[int], bool] = lambda _: False,
 ) -> None:
-    """`draw` is told the step, and `enough` how many have been taken."""
+    """`batches` is told the first step to take, and `enough` how many have been taken."""
     objective.compile(optimizer)
     optimizer.build(objective.trainable_variables)
 
@@ -109,22 +115,46 @@ def descend(
     done = int(optimizer.iterations.numpy())
     saved_at = time.monotonic()
     shown: dict[str, float] = {}
-    with progress(checkpoint.name, steps, done) as bar, ThreadPoolExecutor(1) as drawing:
-        coming = (drawing.submit(draw, n, _seeded(checkpoint, n)) for n in range(done, steps))
-        ahead = next(coming, None)
-        for step in range(done, steps):
-            assert ahead
-            batch, ahead = ahead.result(), next(coming, None)
+    with progress(checkpoint.name, steps, done) as bar:
+        for taken, batch in enumerate(batches(done) if done < steps else (), done + 1):
             for name, value in objective.train_on_batch(batch, return_dict=True).items():
                 shown[name] = 0.98 * shown.get(name, value) + 0.02 * value
             bar.set_postfix(shown, refresh=False)
             bar.update()
-            if enough(step + 1):
+            if enough(taken):
                 return
-            if step == steps - 1 or time.monotonic() - saved_at > SAVE_EVERY_S:
+            if taken == steps or time.monotonic() - saved_at > SAVE_EVERY_S:
                 objective.save_weights(draft)
                 draft.replace(saved)
                 saved_at = time.monotonic()
+
+
+def drawn_ahead(
+    draw: Callable[[int, Generator], Batch],
+    numbers: range,
+    checkpoint: Path,
+    in_processes: bool = False,
+) -> Iterator[Batch]:
+    """The batches of those numbers, each drawn while the ones before it train."""
+
+    def numbered(number: int) -> Batch:
+        return draw(number, _seeded(checkpoint, number))
+
+    if in_processes:
+        yield from in_parallel(numbered, numbers, streaming=True)
+    else:
+        with ThreadPoolExecutor(1) as drawing:
+            yield from drawing.map(numbered, numbers, buffersize=1)
+
+
+def _echoed(fresh: Iterator[tuple[int, Batch]], echoes: int, steps: range) -> Iterator[Batch]:
+    """Each fresh batch, and after it those from one gap earlier, two gaps earlier, and so on."""
+    recent: deque[Batch] = deque(maxlen=1 + (echoes - 1) * ECHO_GAP)
+    for number, batch in fresh:
+        recent.appendleft(batch)
+        for echo in range(echoes):
+            if number * echoes + echo in steps:
+                yield recent[echo * ECHO_GAP % (number + 1)]
 
 
 def _seeded(checkpoint: Path, step: int) -> Generator:

@@ -38,27 +38,30 @@ class Table(BaseModel):
 class Stage(Table):
     epochs: Positive
     rate: Positive
+    batch: int = Field(32, ge=8)
 
 
 class Round(Table):
     teacher: Stage
     stem: Stage
     members: Stage
-    hint: Weight  # of following the teacher, against that of the truth
+    hint: Weight  # of copying the first teacher's inner layers, against that of the truth
+    distillation: Weight  # of copying the teachers' maps
     label_weight: Weight = 1  # of the labels' loss, for the stem and the members
     dead_cost: Weight = 0  # wakes the channels that the cost of non-zeros has switched off
 
 
 class BundleRecipe(Table):
-    """A teacher, then a stem and a head that learn from it, then members on that stem."""
+    """Teachers, then a stem and a head that learn from them, then members on that stem."""
 
     kind: Literal["bundle"]
     purpose: Purpose = Field("general", repr=False)  # no checkpoint depends on it
-    teacher: str
+    teachers: tuple[str, ...] = Field(min_length=1)  # the first also gives hints
+    teacher_rates: dict[str, Positive]  # the share of the rate, for those that need a lower one
     teacher_side: int = Field(ge=32, le=1024, multiple_of=32)
     members: tuple[str, ...] = Field(min_length=1)
     focus: dict[str, Weight]  # the members that learn by focal loss, each with its exponent
-    echoes: Count  # how often the stem learns from each batch that the teacher has read
+    echoes: Count  # how often a student learns from each batch that the teachers have read
     lung_steps: Count
     view_check_steps: Count
     text_steps: Count

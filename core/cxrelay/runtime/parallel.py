@@ -17,17 +17,23 @@ MAX_CHUNK = 8
 _work: Callable[[Any], Any]  # in a forked process
 
 
-def in_parallel[Item, Made](work: Callable[[Item], Made], items: Sequence[Item]) -> Iterator[Made]:
-    """In the items' order. The processes are forked, so each has its own copy of the models."""
+def in_parallel[Item, Made](
+    work: Callable[[Item], Made], items: Sequence[Item], *, streaming: bool = False
+) -> Iterator[Made]:
+    """In the items' order. The processes are forked, so each has its own copy of the models.
+
+    With `streaming`, they work only a little ahead of the reader, as results can be large.
+    """
     processes = min(len(items), os.process_cpu_count() or 1, MAX_PROCESSES)
     if processes < 2:
         yield from map(work, items)
         return
     fork = multiprocessing.get_context("fork")
-    chunk = min(1 + len(items) // (100 * processes), MAX_CHUNK)
+    chunk = 1 if streaming else min(1 + len(items) // (100 * processes), MAX_CHUNK)
+    ahead = 2 * processes if streaming else None
     with ProcessPoolExecutor(processes, fork, _begin, (work, os.getpid())) as pool:
         try:
-            yield from pool.map(_do, items, chunksize=chunk)
+            yield from pool.map(_do, items, chunksize=chunk, buffersize=ahead)
         except BrokenExecutor as error:
             raise CxrelayError(
                 "A process was killed at its work, by a lack of memory or by a file that crashed "

@@ -23,8 +23,10 @@ def drawn():
     findings = np.repeat([(0, 0), (1, UNKNOWN)], 20, axis=0).astype(np.int8)
     frames = Frames(pixels, lesions, labels, findings, np.repeat(["dark", "pale"], 20))
     batches, rng = Batches(frames, NORMAL, Preprocessing()), np.random.default_rng(0)
-    frames, *truth = map(np.concatenate, zip(*(batches.draw(rng) for _ in range(6)), strict=True))
-    return frames[..., 0], Truth(*truth)
+    frames, *truth = map(
+        np.concatenate, zip(*(batches.draw(rng, 32) for _ in range(6)), strict=True)
+    )
+    return frames[..., 0] / 255, Truth(*truth)
 
 
 def test_masks_follow_their_lesions_through_pasting_and_warps(drawn):

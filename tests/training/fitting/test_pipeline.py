@@ -26,7 +26,7 @@ def test_own_labels_train_through_a_kill_to_bundles_that_serve(pretrained, start
     first = start(*train)
     first.wait_for_output("first-stem:")
     first.kill()
-    (teacher,) = tmp_path.glob("*/*/first-teacher.weights.h5")
+    (teacher,) = tmp_path.glob("*/*/first-teacher-resnet18.weights.h5")
     assert "Leaving out notes.txt" in first.output
     written = teacher.stat().st_mtime_ns
     start(*train).wait_for_output("Wrote bundle", 900)

@@ -24,6 +24,8 @@ KNOWN_ANSWERS = {
     "densenet201": {1101: 10.2718, 1657: 9.0831, 1707: 8.403, 1748: 8.2378},
     "inceptionresnetv2": {1333: 2.7846, 546: 2.7423, 118: 2.4216, 578: 2.2869},
     "inceptionv3": {1058: 4.1494, 789: 2.8912, 753: 2.3756, 1129: 2.3429},
+    "convnext": {394: 1.1817, 635: 1.1179, 122: 1.0848, 235: 1.0599},
+    "dinov2": {68: 11.3126, 323: 5.8809, 138: 5.233, 321: 4.987},
 }
 FEATURE_SHAPE = (14, 14, 16)
 
@@ -78,6 +80,7 @@ def test_a_backbone_takes_a_step_and_converts_to_what_keras_computes(name, place
 def test_every_recipe_names_only_backbones_of_the_table():
     recipes = [read_recipe(name).model_dump() for name in RECIPES]
     named = {name for each in recipes for name in each.get("members") or [each["backbone"]]}
+    named |= set(read_recipe("standard", gpu=True).teachers)
     assert named == set(BACKBONES)
 
 

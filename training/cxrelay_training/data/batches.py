@@ -1,7 +1,8 @@
 """The batches that teach disease, drawn so that a film's source says little of its label."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
@@ -11,7 +12,7 @@ from cxrelay.imaging.framing import Preprocessing
 from cxrelay_training.data.augment import augment
 from cxrelay_training.data.frames import Frames, split_mask
 from cxrelay_training.data.lesion_pasting import LesionPaster, Sample
-from cxrelay_training.loop import BATCH_SIZE, Batch
+from cxrelay_training.loop import Batch
 
 PASTED_SHARE = 0.3  # of the films that can take a lesion, or lose one
 MAX_SOURCE_ODDS = 2.5  # a source with one label would otherwise teach nothing
@@ -37,12 +38,15 @@ class Batches:
         self._weights = sampling_weights(strata)
         self._source_odds = self._log_odds_by_source()
 
-    def steps(self, epochs: float) -> int:
-        return max(1, round(epochs * len(self._frames) / BATCH_SIZE))
+    def steps(self, epochs: float, size: int) -> int:
+        return max(1, round(epochs * len(self._frames) / size))
 
-    def draw(self, rng: Generator) -> Batch:
-        """Frames in [0, 1], and the fields of their `Truth`."""
-        films = rng.choice(len(self._frames), BATCH_SIZE, p=self._weights)
+    def drawing(self, size: int) -> Callable[[Generator], Batch]:
+        return partial(self.draw, size=size)
+
+    def draw(self, rng: Generator, size: int) -> Batch:
+        """Frames as bytes, and the fields of their `Truth`."""
+        films = rng.choice(len(self._frames), size, p=self._weights)
         samples, odds = zip(*(self._sample(film, rng) for film in films), strict=True)
         pixels, lesions, labels, findings = map(np.stack, zip(*samples, strict=True))
         stated = np.column_stack([findings, labels != self._normal])
@@ -50,9 +54,9 @@ class Batches:
         boxed = masks.any(axis=(1, 2))
         boxed[:, -1] &= (boxed | (stated != 1)).all(axis=1)
         side = lesions.shape[1] // MASK_STEP
-        blocks = masks.reshape(BATCH_SIZE, side, MASK_STEP, side, MASK_STEP, -1)
+        blocks = masks.reshape(size, side, MASK_STEP, side, MASK_STEP, -1)
         return (
-            pixels[..., None] / np.float32(255),
+            pixels[..., None],
             labels.astype(np.int32),
             (stated == 1).astype(np.float32),
             (stated >= 0).astype(np.float32),

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 from keras import ops
 
 from cxrelay.model.manifest import Outputs
@@ -26,7 +27,7 @@ class Truth(NamedTuple):
 
 
 class Activations(NamedTuple):
-    """What a student copies from its teacher: FitNet's hints, and the maps."""
+    """What a student copies from its teachers: FitNet's hints, and the maps."""
 
     early: Tensor  # matched inside the stem, ahead of the bottleneck, where it costs no bytes
     middle: Tensor
@@ -40,8 +41,8 @@ class Losses:
         self._label_weight = label_weight
         self._labels = len(outputs.labels)
         self._normal = outputs.labels.index(str(outputs.normal))
-        self._weights = [FINDING_WEIGHT] * len(outputs.findings) + [1.0]
-        self._clear = [RARE] * len(outputs.findings) + [NO_LESION]
+        self._weights = np.array([FINDING_WEIGHT] * len(outputs.findings) + [1], np.float32)
+        self._clear = np.array([RARE] * len(outputs.findings) + [NO_LESION], np.float32)
 
     def pool(self, maps: Tensor) -> Tensor:
         """`cxrelay.model.scoring.pool`, with gradients."""
@@ -66,19 +67,15 @@ class Losses:
             "accuracy": ops.sum(is_right) / (ops.sum(ops.cast(truth.label >= 0, "float32")) + 1e-6),
         }
 
-    def distillation(self, logits: Tensor, taught: Tensor) -> Tensor:
-        labels, findings = self._split(logits / TEMPERATURE)
-        their_labels, their_findings = self._split(ops.stop_gradient(taught) / TEMPERATURE)
+    def distillation(self, maps: Tensor, taught: Tensor) -> Tensor:
+        """How far a student is from its teachers: in its scores, and cell by cell."""
+        labels, findings = self._split(self.pool(maps) / TEMPERATURE)
+        their_labels, their_findings = self._split(self.pool(taught) / TEMPERATURE)
         which = ops.categorical_crossentropy(ops.softmax(their_labels), labels, True)
         whether = ops.binary_crossentropy(ops.sigmoid(their_findings), findings, True)
-        return TEMPERATURE**2 * ops.mean(which + ops.sum(whether * self._weights, axis=-1)) / 2
-
-    def imitation_error(self, student: Activations, teacher: Activations) -> Tensor:
-        return (
-            8 * _relative_error(student.early, teacher.early)
-            + 2 * _relative_error(student.middle, teacher.middle)
-            + 4 * _relative_error(self._evidence(student.maps), self._evidence(teacher.maps))
-        )
+        scores = ops.mean(which + ops.sum(whether * self._weights, axis=-1))
+        cells = _relative_error(self._evidence(maps), self._evidence(taught))
+        return TEMPERATURE**2 * scores / 2 + cells
 
     def _label_loss(self, logits: Tensor, label: Tensor) -> Tensor:
         """Of a film that has none of the labels, it asks only that it is not called normal."""
@@ -97,6 +94,10 @@ class Losses:
 
     def _split(self, values: Tensor) -> tuple[Tensor, Tensor]:
         return values[..., : self._labels], values[..., self._labels :]
+
+
+def hint_error(early: Tensor, middle: Tensor, taught: Activations) -> Tensor:
+    return 8 * _relative_error(early, taught.early) + 2 * _relative_error(middle, taught.middle)
 
 
 def _relative_error(imitation: Tensor, original: Tensor) -> Tensor:

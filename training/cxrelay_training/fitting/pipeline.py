@@ -67,7 +67,7 @@ class BundleJob(Job):
             self._write(folder, finders, export, export.scored(val), elsewhere, set(train.sources))
             return export
 
-        log.info("Two rounds follow, each of teacher, stem and members. The stems take longest.")
+        log.info("Two rounds follow, each of teachers, stem and members. The stems take longest.")
         left_out_films = Scored([], [])
         if self.left_out is None:
             teach("first", self.recipe.first, train)
@@ -100,7 +100,9 @@ class BundleJob(Job):
 
     @cached_property
     def backbones(self) -> dict[str, Pretrained]:
-        return {name: self.pretrained(name) for name in (self.recipe.teacher, *self.recipe.members)}
+        return {
+            name: self.pretrained(name) for name in (*self.recipe.teachers, *self.recipe.members)
+        }
 
     @cached_property
     def work(self) -> Path:

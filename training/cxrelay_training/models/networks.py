@@ -53,6 +53,11 @@ def stem(side: int) -> keras.Model:
     return keras.Model(frame, layers.Rescaling(BOTTLENECK_GAIN, dtype="float32")(x))
 
 
+def to_unit_range(frames: Tensor) -> Tensor:
+    """Batches hold their frames as bytes, which move four times as fast as floats."""
+    return ops.cast(frames, "float32") / 255
+
+
 def rounded(features: Tensor) -> Tensor:
     """What the int8 stem sends, with the gradient passed straight through."""
     return features + ops.stop_gradient(ops.clip(ops.round(features), -128, 127) - features)

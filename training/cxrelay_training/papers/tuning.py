@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from cxrelay.runtime.files import exists, write_durably
 from cxrelay_training.data.augment import augment
 from cxrelay_training.data.frames import Frames, Pixels
 from cxrelay_training.fitting.losses import TEMPERATURE
-from cxrelay_training.loop import Batch, Objective, Tensor, Terms, descend, progress
+from cxrelay_training.loop import Batch, Objective, Tensor, Terms, descend, drawn_ahead, progress
 from cxrelay_training.recipe import Ensemble, Phase
 
 Array = NDArray[Any]
@@ -150,7 +150,11 @@ class FineTuner:
 
         optimizer = keras.optimizers.Adam(self.schedule.rate())
         steps = self.schedule.steps
-        descend(Objective([model], terms), optimizer, draw, steps, checkpoint, enough)
+
+        def batches(first_step: int) -> Iterator[Batch]:
+            return drawn_ahead(draw, range(first_step, steps), checkpoint)
+
+        descend(Objective([model], terms), optimizer, batches, steps, checkpoint, enough)
         if stop:
             stop.restore()
 

@@ -13,6 +13,7 @@ from keras import applications, layers
 
 from cxrelay.errors import CxrelayError
 from cxrelay_training.loop import Tensor
+from cxrelay_training.models.backbones.layer_norm_graphs import GRID, convnext, vision_transformer
 from cxrelay_training.models.backbones.small_graphs import CUT, aoctnet, fitnet, ircnn
 from cxrelay_training.models.backbones.timm_graphs import densenet, inverted_residuals, resnet
 from cxrelay_training.models.backbones.weights import CENTRED, FromKeras, FromTimm
@@ -145,6 +146,12 @@ BACKBONES = {
         partial(inverted_residuals, efficient=True),
         ("blocks.4.2",),
         FromTimm("timm/efficientnet_b0.ra_in1k"),
+    ),
+    "convnext": Backbone(
+        convnext, ("stages.2.blocks.8.sum",), FromTimm("timm/convnext_tiny.fb_in22k")
+    ),
+    "dinov2": Backbone(
+        vision_transformer, (GRID,), FromTimm("timm/vit_small_patch14_dinov2.lvd142m")
     ),
     "fitnet": Backbone(fitnet, (CUT,)),
     "ircnn": Backbone(ircnn, (CUT,)),

@@ -14,11 +14,20 @@ from keras import layers
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
+from cxrelay_training.models.backbones.layer_norm_graphs import LayerScale, Tokens
+
 KERAS_STORE = "https://storage.googleapis.com/tensorflow/keras-applications"
 
 Colours = tuple[tuple[float, ...], tuple[float, ...]]  # the mean and spread of red, green and blue
 IMAGENET: Colours = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CENTRED: Colours = (0.5,) * 3, (0.5,) * 3
+
+# From PyTorch's order of a kernel's axes to Keras's.
+KERNEL_AXES = {
+    layers.Conv2D: (2, 3, 1, 0),
+    layers.DepthwiseConv2D: (2, 3, 0, 1),
+    layers.Dense: (1, 0),
+}
 
 Tensors = dict[str, NDArray[np.float32]]
 
@@ -65,9 +74,12 @@ class FromTimm:
 
 
 def _tensor(tensors: Tensors, at: str, layer: keras.Layer, role: str) -> NDArray[np.float32]:
+    if isinstance(layer, Tokens):  # timm keeps its weights at the top
+        return tensors[role]
+    if isinstance(layer, LayerScale):
+        return tensors[f"{at}.{role}"]
     if role == "kernel":
-        axes = (2, 3, 0, 1) if isinstance(layer, layers.DepthwiseConv2D) else (2, 3, 1, 0)
-        return tensors[f"{at}.weight"].transpose(axes)
+        return tensors[f"{at}.weight"].transpose(KERNEL_AXES[type(layer)])
     statistics = {"moving_mean": "running_mean", "moving_variance": "running_var"}
     return tensors[f"{at}.{({'gamma': 'weight', 'beta': 'bias'} | statistics).get(role, role)}"]
 
