@@ -5,15 +5,20 @@ profile's, for the first of them. No network is trained.
 """
 
 import json
+import os
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as the commands run it
+
 import click
 import numpy as np
 
-from benchmarks.rig.figures import json_option, show
+from benchmarks.rig.figures import json_option, seconds, show
+from cxrelay.calibration import drift
 from cxrelay.calibration.films import SiteFilm, SiteFilms, Truth
 from cxrelay.calibration.fitting import Fitter, Goal, TooFewLabelsError
 from cxrelay.calibration.outcomes import told
@@ -40,6 +45,7 @@ from cxrelay_training.data.ground_truth import known_findings
 
 DRAWS = 10
 LABELS, FEW_LABELS, MANY_CASES = 300, 30, 10_000
+DRIFT_CHECKS = 3_650  # a year's, at 100 films a day
 GOAL = Goal(sensitivity=0.9)
 
 type Scored = tuple[SiteFilm, Features, Diagnosis]
@@ -112,12 +118,32 @@ def accuracy(bundle: Bundle, films: list[SiteFilm], count: int) -> dict[str, flo
     return {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
 
 
+def drift_alarms(found: list[Scored], before: float, after: float) -> int:
+    """In `DRIFT_CHECKS` draws of a device's films, with these shares of disease."""
+    rng = np.random.default_rng(0)
+    looks = np.array([np.frombuffer(it.appearance, "<f2") for *_, it in found], float)
+    scores = np.array([film.ensemble.abnormality for film, *_ in found])
+    is_sick = np.array([film.truth.is_sick for film, *_ in found])
+    chances = np.repeat([before, after], [drift.MOST_PAST, drift.RECENT])
+    alarms = 0
+    for _ in range(DRIFT_CHECKS):
+        kinds, chosen = rng.random(len(chances)) < chances, np.empty(len(chances), int)
+        for kind in (True, False):
+            its = rng.permutation(np.flatnonzero(is_sick == kind))
+            chosen[kinds == kind] = its[: np.count_nonzero(kinds == kind)]
+        alarms += drift.has_moved(looks[chosen], scores[chosen])
+    return alarms
+
+
+def timed(name: str, operation: Callable[[], object]) -> dict[str, float]:
+    started = time.process_time()
+    return {f"{name}_s": seconds(operation), f"{name}_cpu_s": time.process_time() - started}
+
+
 def fit_seconds(bundle: Bundle, films: list[SiteFilm]) -> dict[str, float]:
     """The fit alone, on films that are already scored."""
     many = [replace(films[each % len(films)], group=str(each)) for each in range(MANY_CASES)]
-    started = time.perf_counter()
-    Fitter(SiteFilms(many), bundle.starting_profile).fit(GOAL)
-    return {"fit_10000_s": time.perf_counter() - started}
+    return timed("fit_10000", lambda: Fitter(SiteFilms(many), bundle.starting_profile).fit(GOAL))
 
 
 def cloud_seconds(bundle: Bundle, found: list[Scored]) -> dict[str, float]:
@@ -134,12 +160,7 @@ def cloud_seconds(bundle: Bundle, found: list[Scored]) -> dict[str, float]:
                 for key, (film, *_) in batch:
                     values = {"state": State.REVIEWED, "verdict": _verdict(film.truth)}
                     db.execute(schema.cases.update().filter_by(key=key), values)
-        started, cpu = time.perf_counter(), time.process_time()
-        propose(store, address.site, bundle.id, GOAL, "benchmark")
-        return {
-            "cloud_fit_10000_s": time.perf_counter() - started,
-            "cloud_fit_10000_cpu_s": time.process_time() - cpu,
-        }
+        return timed("cloud_fit_10000", lambda: propose(store, address.site, bundle.id, GOAL, ""))
 
 
 def _verdict(truth: Truth) -> str:
@@ -159,6 +180,8 @@ def measure(bundle: Bundle, examples: list[Example]) -> dict[str, float]:
         **figures,
         "auc_with_30": few["auc"],
         "bundle_auc_with_30": few["bundle_auc"],
+        "false_alarms_a_year": drift_alarms(found, 0.2, 0.2),
+        "alarms_at_twice_the_disease": drift_alarms(found, 0.2, 0.4),
         **fit_seconds(bundle, films),
         **cloud_seconds(bundle, found),
     }

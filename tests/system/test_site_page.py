@@ -54,7 +54,6 @@ def test_an_approved_profile_reaches_the_device_and_can_be_rolled_back(
         page.evaluate(axe)
         for width in (390, 1280):
             page.set_viewport_size({"width": width, "height": 800})
-            page.screenshot(path=f"/tmp/c18/site{width}.png", full_page=True)
             found = page.evaluate("axe.run({resultTypes: ['violations']})")["violations"]
             assert [(each["id"], each["nodes"][0]["html"]) for each in found] == []
             assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -71,12 +70,11 @@ def test_an_approved_profile_reaches_the_device_and_can_be_rolled_back(
         wait_for(lambda: followed() == profile)
         worker.kill()
         (tmp_path / "cxrelay-inbox" / "film.png").write_bytes(saved(chest()))
-        result = wait_for(lambda: results_in(tmp_path))["film.png"]
+        result = wait_for(lambda: results_in(tmp_path, final=False))["film.png"]
         assert (result["provisional"], result["profile"]) == (True, profile)
 
         start_worker()
-        wait_for(lambda: not results_in(tmp_path)["film.png"]["provisional"])
-        assert results_in(tmp_path)["film.png"]["profile"] == profile
+        assert wait_for(lambda: results_in(tmp_path))["film.png"]["profile"] == profile
         page.get_by_role("button", name="Roll back").click()
         expect(page.locator("#in-force")).to_contain_text("No profile")
         wait_for(lambda: followed() is None)

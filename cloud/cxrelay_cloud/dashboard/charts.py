@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from cxrelay.calibration.weighted import Share
 from cxrelay_cloud.calibration.proposals import Row
 
 
@@ -43,18 +44,20 @@ class Point(NamedTuple):
     y: float
     top: float  # the ends of its interval
     bottom: float
+    is_known: bool
 
 
 def trade_off(rows: Sequence[Row], across: str, up: str) -> list[Point]:
-    """Two of each row's outcomes, on a plot of 300 x 150. An unknown sensitivity has no mark."""
+    """Two of each row's outcomes, on a plot of 300 x 150."""
     pairs = ((getattr(row.outcomes, across), getattr(row.outcomes, up)) for row in rows)
     return sorted(
-        Point(
-            round(300 * x.value, 1), *(round(150 * (1 - it), 1) for it in (y.value, y.high, y.low))
-        )
-        for x, y in pairs
-        if x and y and y.is_known
+        Point(round(300 * x.value, 1), *_heights(y), y.is_known) for x, y in pairs if x and y
     )
+
+
+def _heights(share: Share) -> tuple[float, float, float]:
+    value, low, high = (round(150 * (1 - each), 1) for each in share)
+    return value, high, low
 
 
 def _round_up(value: float) -> float:

@@ -38,8 +38,10 @@ class Corrector:
     @cached_property
     def _axes(self) -> Floats:
         """They need no label. Their scale gives the features a total variance of 1."""
-        variances, axes = np.linalg.eigh(np.cov(self._films.features, rowvar=False))
-        return np.asarray(axes[:, -COMPONENTS:] / np.sqrt(variances.sum() or 1))
+        centred = self._films.features - self._films.features.mean(axis=0)
+        smaller = min(centred, centred.T @ centred, key=len)  # both have the same axes
+        axes = np.linalg.svd(smaller, full_matrices=False).Vh[:COMPONENTS].T
+        return np.asarray(axes / np.sqrt(centred.var(axis=0).sum() or 1))
 
     @cached_property
     def _components(self) -> Floats:

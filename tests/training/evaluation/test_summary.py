@@ -110,5 +110,5 @@ def test_a_refused_film_has_the_worst_score_and_no_payload(films, manifest):
 def test_the_terminal_begins_with_what_the_clinic_is_told(figures):
     _, first, *rest = terminal_lines(figures | {"name": "model"})
     assert first.strip().startswith("25.0% (0.0 to ")
-    assert first.endswith("of normal films pass with no flag and no review.")
+    assert first.endswith("of normal films pass with no flag and no review: the specificity.")
     assert any("Of 2 with pleural effusion: 50.0%" in line for line in rest)
