@@ -29,7 +29,7 @@ from tests.processes import cxrelay, json_lines, program, results_in, wait_for
 RESULT_KEYS = {
     *("file", "case", "status", "reason", "headline", "label", "probabilities", "abnormality"),
     *("flagged", "needs_review", "provisional", "payload_bytes", "features_sha256", "bundle"),
-    *("review_reasons", "previous_headline", "verdict", "findings", "next_step"),
+    *("review_reasons", "previous_headline", "verdict", "findings", "next_step", "profile"),
 }
 
 
