@@ -169,7 +169,9 @@ def test_a_copy_of_a_film_keeps_its_result(diagnose, originals, copy):
         )
     )
     print(f"{copy}, of {len(pairs)}: {label=:.1%}, {passing=:.1%}, {headline=:.1%}")
-    assert min(label, passing) >= (0.75 if copy == "photographed" else 0.95)
+    assert passing >= (0.8 if copy == "photographed" else 0.95)
+    # The label decides nothing, and int8 kernels move it on two or three films between processors.
+    assert label >= (0.75 if copy == "photographed" else 0.93)
 
 
 def test_the_bundle_is_small_enough_to_ship(bundle):

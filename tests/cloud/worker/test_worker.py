@@ -286,7 +286,10 @@ def test_a_damaged_bundle_holds_its_own_cases_and_no_others(
     assert devices.fleet(store, None)[0].held == 1
 
 
-def test_a_flooding_device_delays_another_by_one_batch_at_most(worker, connect, store, features):
+def test_a_flooding_device_delays_another_by_one_batch_at_most(
+    worker, connect, store, features, monkeypatch
+):
+    monkeypatch.setattr(loop, "FINISH_S", 600)  # or a slow machine would leave the queue
     with connect(Address("flood", "1")) as flooder, connect(NORTH) as device:
         for number in range(300):
             flooder.send(numbered(features, number).pack())

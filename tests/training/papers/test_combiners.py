@@ -12,8 +12,9 @@ from cxrelay.imaging.film import Film
 from cxrelay.model.bundle import STACKER, Bundle, write_bundle
 from cxrelay.model.scoring import Scorer, pool
 from cxrelay.runtime.litert import Model
+from cxrelay_training import recipe
 from cxrelay_training.models import convert
-from cxrelay_training.papers import classifiers, recipe
+from cxrelay_training.papers import classifiers
 from cxrelay_training.papers.classifiers import Samples
 from cxrelay_training.papers.combiners import RULES, fit_combiner, most_accurate
 from cxrelay_training.papers.committees import fit_committees

@@ -82,7 +82,8 @@ def test_the_relay_says_why_it_cannot_serve_a_research_run(folds):
         (["--recipe", "iot-ensemble", "--labels", "left,middle"], "no films labelled middle"),
         (["--recipe", "iot-ensemble", "--folds", 13], "13 folds need"),
         (["--recipe", "ct-bagging", "--on-stem", "default"], "CT is for research"),
-        (["--set", "epochs=1"], "go with aoct-features"),
+        (["--set", "epochs=1"], "The keys of standard are"),
+        (["--on-stem", "default"], "goes with a published recipe"),
     ],
 )
 def test_a_run_that_cannot_work_is_refused_before_it_starts(films, tmp_path, options, cause):
