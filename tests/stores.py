@@ -21,7 +21,7 @@ from cxrelay.protocol.messages import PicturePiece
 from cxrelay.protocol.topics import Address, Identity, Kind
 from cxrelay_cloud.store import cases
 from cxrelay_cloud.store.cases import NewCase
-from cxrelay_cloud.store.clinical import pictures, reviews, worklist
+from cxrelay_cloud.store.clinical import labs, pictures, reviews, worklist
 from cxrelay_cloud.store.clinical.worklist import Filter
 from cxrelay_cloud.store.database import insert_new, schema
 
@@ -98,12 +98,20 @@ def withdraw(store, case):
     )
 
 
-def add_lab(store, case, finding, positive, test=""):
-    details = now(store, case)
-    change = reviews.LabResult(
-        revision=details.case.revision, finding=finding, positive=positive, test=test
+def add_lab(store, case, finding, outcome, test="", **more):
+    """`outcome` can also be whether it is positive, as in the first release's API."""
+    details, key = now(store, case), "positive" if isinstance(outcome, bool) else "outcome"
+    fields = {"finding": finding, key: outcome, "test": test} | more
+    labs.add(
+        store, details, "Reader", change := labs.LabResult(revision=details.case.revision, **fields)
     )
-    reviews.add_lab(store, details, "Reader", change)
+    return change.lab
+
+
+def strike_out(store, case, lab):
+    details = now(store, case)
+    change = labs.StrikingOut(revision=details.case.revision, lab=lab.id)
+    labs.strike_out(store, details, "Reader", change)
 
 
 def webp(side=80, seed=0):

@@ -91,19 +91,21 @@ def seed(store: Store, count: int, fleet: list[Address]) -> None:
             at = now - SPAN * (1 - number / count)
             result, whose = kinds[label].result, {"case_id": number + 1}
             row = case_row(identity, result, at) | {"id": number + 1, "state": State.OPEN}
-            row |= dict.fromkeys(("verdict", "agreed", "waited_s"))
+            row |= dict.fromkeys(("verdict", "agreed", "waited_s", "found"))
             if result.flagged and rng.random() < 0.8:
                 waited = round(rng.lognormvariate(9, 1))
                 verdict = _confirming(label, result.headline, at + timedelta(0, waited))
                 row |= {
                     "state": State.REVIEWED,
                     "verdict": verdict,
+                    "found": row["flagged"],
                     "agreed": 1,
                     "waited_s": waited,
                 }
                 event = {"at": at, "actor": "Reader", "action": "gave a verdict", "detail": ""}
                 rows[schema.events].append(whose | event | {"site": row["site"]})
-                lab = {"finding": label, "positive": rng.random() < 0.7, "was_flagged": True}
+                lab = {"lab_id": "0", "finding": label, "specimen": "", "at": at}
+                lab["outcome"] = "positive" if rng.random() < 0.7 else "negative"
                 rows[schema.labs] += [whose | lab | {"test": "PCR"}] * (rng.random() < 0.3)
             rows[schema.cases].append(row)
             text = texts[label].replace("0" * 32, identity.key)

@@ -1,20 +1,24 @@
-"""`cxrelay worker`, `publish`, `rescore`, `export`, `backup` and `restore`"""
+"""`cxrelay worker`, `publish`, `rescore`, `export`, `import-labs`, `backup` and `restore`"""
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import get_args
 
 import click
 
 from cxrelay.errors import CxrelayError
 from cxrelay.model.bundle import Bundle
+from cxrelay.result import short_code
 from cxrelay.settings.options import BUNDLE
 from cxrelay.settings.schema import Settings
 from cxrelay_cloud import exports
+from cxrelay_cloud.lab_import.wording import DateOrder
 from cxrelay_cloud.options import (
     filter_options,
     log_in_json,
@@ -119,6 +123,35 @@ def export(settings: Settings, wanted: Filter, name: str) -> None:
         require_site(store, wanted.site)
         sys.stdout.buffer.writelines(exports.export(store, None, wanted, name))
         sys.stdout.buffer.flush()
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--save", is_flag=True, help="Store the matched rows. Without it, only show them.")
+@click.option("--site", help="Match only this site's cases.")
+@click.option("--dates", type=click.Choice(get_args(DateOrder)), help="How to read 01/02/2027.")
+@store_options
+def import_labs(
+    settings: Settings, file: Path, save: bool, site: str | None, dates: DateOrder | None
+) -> None:
+    """Add the lab results in FILE, a CSV with a `result` and a `case` or `specimen` column."""
+    from cxrelay_cloud.lab_import import matching, sheet
+
+    with file.open("rb") as opened:
+        content = opened.read(sheet.MAX_BYTES + 1)
+    with open_existing(settings) as store:
+        require_site(store, site)
+        matches = matching.preview(store, frozenset({site}) if site else None, content, dates)
+        for row, status, words, case in matches:
+            whose = short_code(case.key) if case else row.code or row.specimen
+            click.echo(f"Line {row.line}, {whose}: {status}: {words}")
+        counts = Counter(each.status for each in matches)
+        click.echo(f"{', '.join(f'{counts[each]:,} {each}' for each in matching.Status)}.")
+        if save:
+            saved = len(matching.save(store, matches, "command line"))
+            click.echo(f"Saved {saved:,}. Each clinic hears at its device's next heartbeat.")
+        else:
+            click.echo("Nothing was saved. To store the matched rows, add --save.")
 
 
 @click.command()

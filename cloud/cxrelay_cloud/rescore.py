@@ -13,7 +13,7 @@ from cxrelay.runtime.parallel import in_parallel
 from cxrelay_cloud.store import Store, cases
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.cases import Case, Details
-from cxrelay_cloud.store.clinical import worklist
+from cxrelay_cloud.store.clinical import notices, worklist
 from cxrelay_cloud.store.clinical.worklist import Filter
 from cxrelay_cloud.worker.diagnosing import ever_suspected
 from cxrelay_cloud.worker.models import Models
@@ -29,7 +29,7 @@ def rescore(store: Store, wanted: Filter, advance: Callable[[int], None]) -> Cou
         listed = cases.details(store, page)
         changes = _diagnose_again(store, models, listed)
         counts["unreadable"] += len(listed) - len(changes)
-        for case in cases.revise(store, changes):
+        for case in cases.revise(store, changes, notices.post_if_raised):
             counts["rescored"] += 1
             counts["changed"] += changes[case].result.headline != case.headline
         advance(len(listed))

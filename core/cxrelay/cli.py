@@ -32,6 +32,7 @@ SUBCOMMANDS = {
         "cxrelay_cloud.dashboard.cli:dashboard", "cloud", "Serve the dashboard."
     ),
     "export": Subcommand("cxrelay_cloud.cli:export", "cloud", "Print the stored diagnoses."),
+    "import-labs": Subcommand("cxrelay_cloud.cli:import_labs", "cloud", "Add a lab's results."),
     "authority": Subcommand(f"{ENROLMENT}:authority", "cloud", "Make the cloud's certificates."),
     "enrol": Subcommand(f"{ENROLMENT}:enrol", "cloud", "Make a device's certificate and settings."),
     "revoke": Subcommand(f"{ENROLMENT}:revoke", "cloud", "End a device's access."),

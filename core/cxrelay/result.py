@@ -1,6 +1,7 @@
 """What cxrelay says about one film, in the same words on every screen and in every file."""
 
 import json
+import re
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any, Literal, Self
@@ -8,6 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from cxrelay.findings import OTHER, TUBERCULOSIS
+from cxrelay.labs import Lab
 
 
 class Review(StrEnum):
@@ -64,6 +66,8 @@ def _implied_step(fields: dict[str, Any]) -> NextStep:
 
 Outcome = Literal["confirmed", "overruled", "withdrawn"]
 NO_FINDING = "no finding"  # a verdict's words for a film that shows nothing
+BY_LAB, BY_MODEL = "The laboratory", "The model"  # who gives a verdict that no clinician gave
+_AS_READ_OUT = str.maketrans("oil", "011")
 
 
 def _implied_findings(fields: dict[str, Any]) -> tuple[str, ...]:
@@ -118,6 +122,8 @@ class Result(BaseModel):
     bundle: str | None = None
     profile: str | None = None  # the site's
     verdict: Verdict | None = None
+    overridden_verdict: Verdict | None = None  # the clinician's, where a lab result stands over it
+    labs: tuple[Lab, ...] = ()
     next_step: NextStep = Field(default_factory=_implied_step)  # last, as it reads the others
 
     @classmethod
@@ -125,11 +131,20 @@ class Result(BaseModel):
         return cls(case=case, status="refused", reason=reason, headline=headline(None))
 
     def with_verdict(self, verdict: Verdict | None) -> Self:
-        """The headline and the next step follow the verdict. Scores and flags stay the model's."""
+        """One part of `cxrelay.standing.standing`, which is the one to call."""
         if not verdict:
             return self
         changes = {"verdict": verdict, "headline": verdict.headline, "next_step": verdict.next_step}
         return self.model_copy(update=changes)
+
+    @property
+    def clinician_verdict(self) -> Verdict | None:
+        is_stand_in = self.verdict and self.verdict.by in (BY_LAB, BY_MODEL)
+        return self.overridden_verdict if is_stand_in else self.verdict
+
+    @property
+    def is_withdrawn(self) -> bool:
+        return self.verdict is not None and self.verdict.outcome == "withdrawn"
 
     @property
     def needs_clinician(self) -> bool:
@@ -180,10 +195,16 @@ def verdict_headline(outcome: Outcome, found: Sequence[str]) -> str:
     """`found` has the screen name of each finding."""
     if outcome == "withdrawn":
         return "Withdrawn: disregard this result"
-    verb = "confirms" if outcome == "confirmed" else "overrules"
+    verb = "confirms" if outcome == "confirmed" else "finds" if found else "clears the film"
     return f"Clinician {verb}: {'; '.join(found) or NO_FINDING}"
 
 
 def short_code(case: str) -> str:
-    """For people to read out. Two cases can share one, so nothing is looked up by it."""
+    """For people to read out. Two cases can share one, so a search by it can find several."""
     return f"{case[:4]}-{case[4:8]}".upper()
+
+
+def key_start(typed: str) -> str | None:
+    """The start of the key that a typed code gives, such as "case 7228-CF6O". None if it is none."""
+    digits = re.sub(r"^\W*(case|code)|[\W_]", "", typed.lower()).translate(_AS_READ_OUT)
+    return digits if re.fullmatch("[0-9a-f]{1,32}", digits) else None

@@ -103,7 +103,9 @@ def open_device(settings: Settings) -> Iterator[Device]:
             "intake": intake.step,
             "sending": partial(exchange, sender, link),
             "the heartbeat": heartbeat.step,
-            "retention": partial(erase_expired, database, spool, settings.keep_days),
+            "retention": partial(
+                erase_expired, database, spool, settings.keep_days, settings.keep_open_days
+            ),
         }
         if settings.pacs:
             from cxrelay_edge.results.pacs import Reporter  # most devices have no PACS

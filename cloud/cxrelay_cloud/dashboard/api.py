@@ -1,19 +1,24 @@
 """The JSON API. Pages take their pictures and exports from here too."""
 
-from typing import Annotated, Literal
+import calendar
+from datetime import UTC, date, datetime
+from typing import Annotated, Literal, Self
 
 from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import StreamingResponse
-from pydantic import Field
+from pydantic import BaseModel, Field, model_validator
 
 from cxrelay.imaging.heat_map import heat_png
 from cxrelay_cloud import exports
 from cxrelay_cloud.dashboard.auth import MAX_ID, ApiCaller, Id
+from cxrelay_cloud.dashboard.downloads import attachment
+from cxrelay_cloud.exports import cascade as cascade_file
 from cxrelay_cloud.store import cases
 from cxrelay_cloud.store.audit import Action
 from cxrelay_cloud.store.cases import Record
-from cxrelay_cloud.store.clinical import pictures, programme, reviews
+from cxrelay_cloud.store.clinical import cascade, labs, pictures, programme, reviews
 from cxrelay_cloud.store.clinical.worklist import Filter
+from cxrelay_cloud.store.database.text import Line
 from cxrelay_cloud.store.fleet import devices
 from cxrelay_cloud.store.users.accounts import Role
 
@@ -32,6 +37,38 @@ class Listing(Filter):
 
 class Exporting(Filter):
     format: Literal["jsonl", "csv", "fhir", "labelled"] = "jsonl"
+
+
+class Period(BaseModel):
+    """A calendar month, or a range of days. With neither, this month."""
+
+    site: Line = ""
+    month: str | None = Field(
+        None, pattern=r"^[1-9]\d{3}-(0[1-9]|1[0-2])$", description="Such as 2027-01."
+    )
+    since: date | None = Field(None, description="The first film's day.")
+    until: date | None = Field(None, description="The last. Without it, the end of the month.")
+
+    @model_validator(mode="after")
+    def _is_in_order(self) -> Self:
+        if self.first > self.last:
+            raise ValueError("the first day is after the last")
+        return self
+
+    @property
+    def first(self) -> date:
+        return self.since or self._in_month.replace(day=1)
+
+    @property
+    def last(self) -> date:
+        day = self._in_month
+        return self.until or day.replace(day=calendar.monthrange(day.year, day.month)[1])
+
+    @property
+    def _in_month(self) -> date:
+        if self.month:
+            return date.fromisoformat(f"{self.month}-01")
+        return self.until or self.since or datetime.now(UTC).date()
 
 
 @router.get("/cases")
@@ -75,10 +112,18 @@ def give_verdict(caller: ApiCaller, case_id: Id, change: reviews.Judgement) -> R
 
 
 @router.post("/cases/{case_id}/lab")
-def add_lab_result(caller: ApiCaller, case_id: Id, change: reviews.LabResult) -> Record:
-    """Add or replace the lab result for a finding. For clinicians."""
+def add_lab_result(caller: ApiCaller, case_id: Id, change: labs.LabResult) -> Record:
+    """Add a lab result. Earlier ones are kept. For clinicians."""
     with caller.changing(case_id) as details:
-        reviews.add_lab(caller.store, details, caller.user.name, change)
+        labs.add(caller.store, details, caller.user.name, change)
+    return get_case(caller, case_id)
+
+
+@router.post("/cases/{case_id}/lab-strike-out")
+def strike_out_lab_result(caller: ApiCaller, case_id: Id, change: labs.StrikingOut) -> Record:
+    """Strike out a lab result that was entered by mistake. For clinicians."""
+    with caller.changing(case_id) as details:
+        labs.strike_out(caller.store, details, caller.user.name, change)
     return get_case(caller, case_id)
 
 
@@ -116,6 +161,24 @@ def get_programme(caller: ApiCaller, weeks: Weeks = 12) -> programme.Programme:
     return programme.programme(caller.store, caller.user.sites, weeks)
 
 
+@router.get("/cascade")
+def get_cascade(
+    caller: ApiCaller, period: Annotated[Period, Query()]
+) -> dict[str, cascade.Cascade]:
+    """By site, how many people reached each step from film to treatment, and how many wait."""
+    return cascade.by_site(caller.store, caller.sites(period.site), period.first, period.last)
+
+
+@router.get("/cascade.csv", response_class=Response)
+def download_cascade(caller: ApiCaller, period: Annotated[Period, Query()]) -> Response:
+    """The same as a spreadsheet, with the yield and the number needed to screen."""
+    return Response(
+        cascade_file.write(get_cascade(caller, period), period.first, period.last),
+        media_type="text/csv",
+        headers=attachment("cascade", "csv", period.site, period.first, period.last),
+    )
+
+
 @router.get("/export", response_class=StreamingResponse)
 def export_cases(caller: ApiCaller, wanted: Annotated[Exporting, Query()]) -> Response:
     """Every matching case, oldest first, as `cxrelay export` gives them."""
@@ -124,5 +187,5 @@ def export_cases(caller: ApiCaller, wanted: Annotated[Exporting, Query()]) -> Re
     return StreamingResponse(
         exports.export(caller.store, caller.user.sites, wanted, wanted.format),
         media_type=form.media_type,
-        headers={"Content-Disposition": f'attachment; filename="cxrelay-cases.{form.suffix}"'},
+        headers=attachment("cases", form.suffix, wanted.site, wanted.since, wanted.until),
     )

@@ -17,6 +17,8 @@ from cxrelay_cloud.store.audit import Action
 from cxrelay_cloud.store.cases import Case, Details
 from cxrelay_cloud.store.clinical import notices, worklist
 from cxrelay_cloud.store.clinical.worklist import Filter
+from cxrelay_cloud.store.fleet import devices
+from cxrelay_cloud.store.sites import Sites
 from cxrelay_cloud.store.users import accounts
 from cxrelay_cloud.store.users.accounts import Purpose, Role, User
 
@@ -46,6 +48,12 @@ class Caller:
                 403, f"This needs the role of {role}, and yours is {self.user.role}."
             )
 
+    def sites(self, chosen: str | None) -> Sites:
+        """The user's, or the one of them that is chosen."""
+        if not chosen:
+            return self.user.sites
+        return frozenset({chosen} & {*devices.site_names(self.store, self.user.sites)})
+
     def list_cases(self, wanted: Filter, size: int, after: int | None) -> list[Case]:
         self.log_access(Action.LISTED, detail=str(wanted))
         return worklist.page(self.store, self.user.sites, wanted, size, after)
@@ -61,9 +69,11 @@ class Caller:
         self.require(role)
         details = self._details(case_id)
         yield details
-        address = details.case.address
-        link = context_of(self.request).live.link
-        if notice := notices.pending(self.store, details.case):
+        self.announce(details.case)
+
+    def announce(self, case: Case) -> None:
+        address, link = case.address, context_of(self.request).live.link
+        if notice := notices.pending(self.store, case):
             link.publish(address.topic(Kind.NOTICE), notice.pack())
         link.publish(address.topic(Kind.NEWS), News(about="cases").pack())
 

@@ -20,7 +20,9 @@ FileNames = Callable[[str], list[str]]  # from a case's key; only `up` has the d
 
 TEMPLATES = Jinja2Templates(Path(__file__).parent / "templates")
 TEMPLATES.env.filters.update(formatting.FILTERS)
-TEMPLATES.env.globals.update(plot=charts.plot, trade_off=charts.trade_off)
+TEMPLATES.env.globals.update(
+    plot=charts.plot, trade_off=charts.trade_off, sign_of=formatting.sign_of
+)
 TEMPLATES.env.trim_blocks = TEMPLATES.env.lstrip_blocks = True
 TEMPLATES.env.auto_reload = False
 
@@ -51,6 +53,8 @@ def redirect(path: str) -> Response:
 
 async def check_csrf(request: Request) -> None:
     if request.method == "POST" and not _csrf_form(request, await request.form()).validate():
+        if not request.session:  # its cookie has run out
+            raise HTTPException(401, "Log in first.")
         raise HTTPException(
             403, "This form is out of date. Go back, reload the page and try again."
         )

@@ -2,7 +2,8 @@
 
 from datetime import UTC, datetime
 
-from cxrelay.result import short_code
+from cxrelay.result import Result, short_code
+from cxrelay.standing import Concern, concern_of
 
 
 def score(share: float) -> str:
@@ -14,6 +15,10 @@ def score(share: float) -> str:
 
 def percent(share: float | None) -> str:
     return "\N{EN DASH}" if share is None else f"{share:.0%}"
+
+
+def fine_percent(share: float | None) -> str:
+    return "\N{EN DASH}" if share is None else f"{share:.2%}"
 
 
 def number(value: float) -> str:
@@ -35,10 +40,18 @@ def age(moment: datetime) -> str:
     return f"{minutes // 60} h" if minutes < 48 * 60 else f"{minutes // (24 * 60):,} days"
 
 
+def sign_of(standing: Result) -> str:
+    """For a case with a verdict or a positive lab result."""
+    if (concern := concern_of(standing)) is Concern.URGENT:
+        return "urgent"
+    return "void" if standing.is_withdrawn else "done" if concern is Concern.NONE else "found"
+
+
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
 FILTERS = {
-    each.__name__: each for each in (score, percent, number, hours, age, capital, short_code)
+    each.__name__: each
+    for each in (score, percent, fine_percent, number, hours, age, capital, short_code)
 }

@@ -21,7 +21,7 @@ from cxrelay_cloud.dashboard.errors import add_error_handlers
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.users.accounts import LIFETIMES, Purpose
 
-MAX_REQUEST_BYTES = 200_000  # a user with a thousand sites
+MAX_REQUEST_BYTES = 1_000_000  # a laboratory's spreadsheet
 
 
 class Dashboard(NamedTuple):

@@ -10,10 +10,11 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from cxrelay.labs import OUTCOME_WORDS, Lab
 from cxrelay.model.manifest import Manifest
 from cxrelay.result import Verdict
 from cxrelay_cloud.store import Store, bundles
-from cxrelay_cloud.store.cases import Details
+from cxrelay_cloud.store.cases import Case, Details
 
 Resource = dict[str, Any]
 
@@ -22,6 +23,7 @@ HL7 = "http://terminology.hl7.org/CodeSystem"
 CHEST_XRAY = {"coding": [{"system": "http://loinc.org", "code": "30745-4"}], "text": "Chest X-ray"}
 RADIOLOGY = {"coding": [{"system": f"{HL7}/v2-0074", "code": "RAD"}]}
 IMAGING = {"coding": [{"system": f"{HL7}/observation-category", "code": "imaging"}]}
+LABORATORY = {"coding": [{"system": f"{HL7}/observation-category", "code": "laboratory"}]}
 PERCENT = {"unit": "%", "system": "http://unitsofmeasure.org", "code": "%"}
 
 
@@ -44,33 +46,66 @@ def write(store: Store, pages: Iterator[list[Details]]) -> Iterator[bytes]:
 def _report(details: Details, manifest: Manifest) -> list[Resource]:
     case = details.case
     result = details.diagnosis.result
-    verdict = details.case.verdict
+    verdict, standing = case.verdict, details.standing
     scores = [_score(details, "abnormality", "any abnormality", result.abnormality or 0)]
     for finding, value in details.finding_scores(manifest).items():
         # A finding that is not named is never flagged, so "negative" would mislead.
         code = "POS" if finding in result.flagged else "NEG" if finding in manifest.named else "IND"
-        flag = {"coding": [{"system": f"{HL7}/v3-ObservationInterpretation", "code": code}]}
         score = _score(details, f"finding/{finding}", manifest.findings[finding], value)
-        scores.append(score | {"interpretation": [flag]})
+        scores.append(score | {"interpretation": [_interpretation(code)]})
+    labs = [_lab(case, lab) for lab in details.labs]
+    extensions = [{"url": f"{OURS}:next-step", "valueCode": standing.next_step.value}]
+    if result.profile:
+        extensions.append({"url": f"{OURS}:profile", "valueString": result.profile})
+    changes = [case.received_at, *(each.at for each in (verdict, *details.labs) if each)]
 
     report = _resource("DiagnosticReport", f"{case.address}/{case.key}") | {
-        "extension": [{"url": f"{OURS}:next-step", "valueCode": (verdict or result).next_step}],
+        "extension": extensions,
         "identifier": [{"system": f"{OURS}:case", "value": case.key}],
         "status": _status(verdict),
         "category": [RADIOLOGY],
         "code": CHEST_XRAY,
-        "effectiveDateTime": case.received_at.isoformat(timespec="seconds"),
-        "issued": (verdict.at if verdict else case.received_at).isoformat(timespec="seconds"),
+        "effectiveDateTime": _taken(case),
+        "issued": max(changes).isoformat(timespec="seconds"),
         "performer": [{"type": "Organization", "display": case.address.site}],
-        "result": list(map(_reference, scores)),
-        "conclusion": f"{verdict.headline}\n{verdict.note}".strip() if verdict else case.headline,
+        "result": list(map(_reference, scores + labs)),
+        "conclusion": f"{standing.headline}\n{verdict.note if verdict else ''}".strip(),
     }
     if verdict:
         report["resultsInterpreter"] = [{"type": "Practitioner", "display": verdict.by}]
-    if verdict and verdict.label:
-        codes = verdict.findings or [verdict.label]
-        report["conclusionCode"] = [_concept("label", code, verdict.headline) for code in codes]
-    return [report, *scores]
+    if (said := standing.verdict) and said.label:
+        codes = said.findings or [said.label]
+        report["conclusionCode"] = [_concept("label", code, standing.headline) for code in codes]
+    return [report, *scores, *labs]
+
+
+def _lab(case: Case, lab: Lab) -> Resource:
+    code = {True: "POS", False: "NEG", None: "IND"}[lab.positive]
+    observation = _resource("Observation", f"{case.address}/{case.key}/lab/{lab.id}") | {
+        "status": "entered-in-error" if lab.struck_out else "final",
+        "category": [LABORATORY],
+        "code": _concept("lab", lab.finding, f"Lab result for {lab.finding_name}"),
+        "issued": lab.at.isoformat(timespec="seconds"),
+        "valueCodeableConcept": _concept("outcome", lab.outcome, OUTCOME_WORDS[lab.outcome]),
+        "interpretation": [_interpretation(code)],
+    }
+    stated = {
+        "effectiveDateTime": lab.date,
+        "method": lab.test and {"text": lab.test},
+        "specimen": lab.specimen and {"type": "Specimen", "identifier": {"value": lab.specimen}},
+    }
+    return observation | {key: value for key, value in stated.items() if value}
+
+
+def _taken(case: Case) -> str:
+    """A film that arrived on its own day keeps the time of that, as a device gives only a day."""
+    if case.taken_on == case.received_at.date():
+        return case.received_at.isoformat(timespec="seconds")
+    return case.taken_on.isoformat()
+
+
+def _interpretation(code: str) -> Resource:
+    return {"coding": [{"system": f"{HL7}/v3-ObservationInterpretation", "code": code}]}
 
 
 def _score(details: Details, code: str, words: str, probability: float) -> Resource:
@@ -79,12 +114,12 @@ def _score(details: Details, code: str, words: str, probability: float) -> Resou
         "status": _status(case.verdict),
         "category": [IMAGING],
         "code": _concept("score", code, f"Model's score: {words}"),
-        "effectiveDateTime": case.received_at.isoformat(timespec="seconds"),
+        "effectiveDateTime": _taken(case),
         "valueQuantity": {"value": round(100 * probability, 4)} | PERCENT,
         "device": _reference(_algorithm(str(details.diagnosis.result.bundle))),
     }
-    if case.verdict:  # so that whoever reads a score alone learns that it was overruled
-        score["note"] = [{"text": case.verdict.headline}]
+    if details.standing.verdict:  # so that whoever reads a score alone learns what stands over it
+        score["note"] = [{"text": details.standing.headline}]
     return score
 
 

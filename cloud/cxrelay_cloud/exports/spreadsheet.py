@@ -9,6 +9,7 @@ from io import StringIO
 from cxrelay.result import short_code
 from cxrelay_cloud.store import Store, bundles
 from cxrelay_cloud.store.cases import Details
+from cxrelay_cloud.store.clinical.truth import by_lab
 
 COLUMNS = (
     *("case", "code", "site", "device", "received_at", "state", "headline", "label", "abnormality"),
@@ -29,7 +30,7 @@ def write(store: Store, pages: Iterator[list[Details]]) -> Iterator[bytes]:
         *(f"verdict_{name}" for name in VERDICT_COLUMNS),
         *(f"lab_{finding}" for finding in findings),
         *(f"finding_{finding}" for finding in findings),
-        *("verdict_findings", "next_step"),
+        *("verdict_findings", "next_step", "profile", "taken_on", "lab_results"),
     ]
     yield codecs.BOM_UTF8 + as_csv([header])  # without which Excel does not take it for UTF-8
     for page in pages:
@@ -50,7 +51,7 @@ def _row(details: Details, labels: list[str], findings: list[str]) -> list[objec
     for name in ("flagged", "review_reasons"):
         record[name] = ", ".join(record[name])
     verdict = record["verdict"] or {}
-    labs = {lab.finding: "positive" if lab.positive else "negative" for lab in details.labs}
+    labs = {key: "positive" if it else "negative" for key, it in by_lab(details.labs).items()}
     return [
         *(record[name] for name in COLUMNS),
         *map(record["probabilities"].get, labels),
@@ -58,5 +59,6 @@ def _row(details: Details, labels: list[str], findings: list[str]) -> list[objec
         *map(labs.get, findings),
         *map((record["findings"] or {}).get, findings),
         ", ".join(verdict.get("findings", ())),
-        record["next_step"],
+        *(record[name] for name in ("next_step", "profile", "taken_on")),
+        "\n".join(lab.words for lab in details.standing.labs),
     ]

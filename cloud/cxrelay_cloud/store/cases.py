@@ -1,20 +1,24 @@
 """Storing cases and their diagnoses, and reading them back."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from enum import IntEnum, StrEnum
+from functools import cached_property
 from itertools import batched
 from typing import Any, NamedTuple, Self
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
+from cxrelay.labs import Lab
 from cxrelay.model.diagnosis import Diagnosis
 from cxrelay.model.manifest import Manifest
+from cxrelay.next_step import is_urgent
 from cxrelay.protocol.topics import Address, Identity
-from cxrelay.result import Result, Review, Verdict
+from cxrelay.result import NextStep, Result, Review, Verdict
+from cxrelay.standing import findings_of, standing
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.database import insert_new
@@ -22,6 +26,7 @@ from cxrelay_cloud.store.database.schema import appearances, cases, diagnoses, l
 from cxrelay_cloud.store.fleet import devices, held
 
 MOST_IDS = 5_000  # in one query
+URGENT = "@urgent"  # stands among the findings of a case that cannot wait
 _DIAGNOSIS = TypeAdapter(Diagnosis)
 
 
@@ -82,6 +87,12 @@ class Case:
     wants_picture: bool
     verdict: Verdict | None
     is_spot_check: bool
+    taken_on: date
+    is_the_models: bool  # its standing: it has no verdict and no positive lab result
+    is_alert: bool  # no clinician has acted on its positive lab result
+    raised_edition: int | None  # the rescore that the clinic is told of
+    delivery: str | None  # what was amiss with the last notice: `unknown_case` or `nameless`
+    is_unacknowledged: bool  # at the clinic
 
     @classmethod
     def of(cls, row: sa.Row[Any]) -> Self:
@@ -100,6 +111,12 @@ class Case:
             wants_picture=row.wants_picture,
             verdict=Verdict.model_validate_json(row.verdict) if row.verdict else None,
             is_spot_check=row.is_spot_check,
+            taken_on=date.fromisoformat(row.day),
+            is_the_models=row.found is None,
+            is_alert=row.is_alert,
+            raised_edition=row.raised_edition,
+            delivery=row.delivery,
+            is_unacknowledged=row.is_unacknowledged,
         )
 
     @property
@@ -113,15 +130,8 @@ class Case:
         return bool(agrees) and self.rank is Rank.SPOT_CHECK
 
 
-@dataclass(frozen=True)
-class Lab:
-    finding: str
-    positive: bool
-    test: str
-
-
 class Record(Result):
-    """A case in the API and in exports: its result, its origin, and its lab results."""
+    """A case in the API and in exports: its standing and its origin."""
 
     id: int
     site: str
@@ -130,14 +140,18 @@ class Record(Result):
     state: State
     revision: int
     picture: str | None
-    labs: list[Lab]
+    taken_on: date
 
 
 @dataclass(frozen=True)
 class Details:
     case: Case
     diagnosis: Diagnosis  # the latest
-    labs: list[Lab]
+    labs: list[Lab]  # with those that are struck out
+
+    @cached_property
+    def standing(self) -> Result:
+        return standing(self.diagnosis.result, self.case.verdict, self.labs)
 
     def finding_scores(self, manifest: Manifest) -> dict[str, float]:
         """A case that 0.1.0 stored has only its labels' probabilities, which serve as scores."""
@@ -149,7 +163,7 @@ class Details:
     def record(self) -> Record:
         case = self.case
         return Record(
-            **dict(self.diagnosis.result.with_verdict(case.verdict)),
+            **dict(self.standing),
             id=case.id,
             site=case.address.site,
             device=case.address.device,
@@ -157,7 +171,7 @@ class Details:
             state=case.state,
             revision=case.revision,
             picture=case.picture,
-            labs=self.labs,
+            taken_on=case.taken_on,
         )
 
 
@@ -200,8 +214,15 @@ def add(store: Store, new: Sequence[NewCase]) -> set[Identity]:
     return set(added)
 
 
-def revise(store: Store, changes: Mapping[Case, Diagnosis]) -> list[Case]:
-    """Earlier diagnoses are kept. Gives the cases that nobody else had revised or erased first."""
+def revise(
+    store: Store,
+    changes: Mapping[Case, Diagnosis],
+    then: Callable[[sa.Connection, Case], None] = lambda *_: None,
+) -> list[Case]:
+    """Earlier diagnoses are kept. Gives the cases that nobody else had revised or erased first.
+
+    `then` is called for each of those, in the same transaction.
+    """
     if not changes:
         return []
     revised, now = [], datetime.now(UTC)
@@ -214,12 +235,26 @@ def revise(store: Store, changes: Mapping[Case, Diagnosis]) -> list[Case]:
                 .where(cases.c.state != State.ERASED)
                 .values(edition=edition, revision=cases.c.revision + 1)
             )
-            if db.execute(
-                updating, _summary(diagnosis.result, is_spot_check=case.is_spot_check)
-            ).rowcount:
+            summary = _summary(diagnosis.result, is_spot_check=case.is_spot_check)
+            if row := db.execute(updating.values(summary).returning(cases.c.found)).first():
                 db.execute(diagnoses.insert(), diagnosis_row(case.id, edition, diagnosis, now))
+                if row.found is not None:
+                    restate(db, case.id)
+                then(db, case)
                 revised.append(case)
     return revised
+
+
+def restate(db: sa.Connection, case_id: int) -> None:
+    """Call it after each change to a standing. It renews what lists and sums know of that."""
+    (now,) = details_in(db, [Case.of(db.execute(cases.select().filter_by(id=case_id)).one())])
+    result, untested = now.standing, standing(now.diagnosis.result, now.case.verdict)
+    found = _listed([*findings_of(result), *[URGENT] * is_urgent(result)])
+    values = {
+        "found": found if result.verdict else None,
+        "asks_for_sputum": untested.next_step is NextStep.SPUTUM_TEST,
+    }
+    db.execute(cases.update().filter_by(id=case_id), values)
 
 
 def find(store: Store, identities: Sequence[Identity]) -> dict[Identity, Case]:
@@ -235,10 +270,14 @@ def details(store: Store, listed: Sequence[Case]) -> list[Details]:
     """The cases with their diagnoses and lab results, in order. Erased cases are left out."""
     if not listed:
         return []
-    ids, results = [case.id for case in listed], lab_results(store, listed)
     with store.reading() as db:
-        rows = db.execute(diagnoses.select().where(diagnoses.c.case_id.in_(ids)))
-        texts = {(row.case_id, row.edition): row.diagnosis for row in rows}
+        return details_in(db, listed)
+
+
+def details_in(db: sa.Connection, listed: Sequence[Case]) -> list[Details]:
+    ids, results = [case.id for case in listed], _lab_results(db, listed)
+    rows = db.execute(diagnoses.select().where(diagnoses.c.case_id.in_(ids)))
+    texts = {(row.case_id, row.edition): row.diagnosis for row in rows}
     return [
         Details(case, _DIAGNOSIS.validate_json(text), results[case.id])
         for case in listed
@@ -247,13 +286,23 @@ def details(store: Store, listed: Sequence[Case]) -> list[Details]:
 
 
 def lab_results(store: Store, listed: Sequence[Case]) -> defaultdict[int, list[Lab]]:
-    """By the case's id."""
-    results = defaultdict(list)
+    """By the case's id, with those that are struck out."""
     with store.reading() as db:
-        for ids in batched((case.id for case in listed), MOST_IDS, strict=False):
-            for row in db.execute(labs.select().where(labs.c.case_id.in_(ids)).order_by("finding")):
-                results[row.case_id].append(Lab(row.finding, row.positive, row.test))
+        return _lab_results(db, listed)
+
+
+def _lab_results(db: sa.Connection, listed: Sequence[Case]) -> defaultdict[int, list[Lab]]:
+    results = defaultdict(list)
+    query = labs.select().order_by("finding", "at", "lab_id")
+    for ids in batched((case.id for case in listed), MOST_IDS, strict=False):
+        for row in db.execute(query.where(labs.c.case_id.in_(ids))):
+            results[row.case_id].append(Lab(id=row.lab_id, **row._asdict()))
     return results
+
+
+def model_result(db: sa.Connection, case_id: int, edition: int) -> Result:
+    query = sa.select(diagnoses.c.diagnosis).filter_by(case_id=case_id, edition=edition)
+    return _DIAGNOSIS.validate_json(db.scalars(query).one()).result
 
 
 def all_diagnoses(store: Store, case: Case) -> list[tuple[datetime, Diagnosis]]:
@@ -267,9 +316,13 @@ def week_of(day: date) -> int:
     return (day.toordinal() - 1) // 7
 
 
+def dated(day: date) -> dict[str, Any]:
+    return {"day": day.isoformat(), "week": week_of(day)}
+
+
 def case_row(identity: Identity, result: Result, at: datetime) -> dict[str, Any]:
     where = {"key": identity.key, "site": identity.address.site, "device": identity.address.device}
-    return where | {"received_at": at, "week": week_of(at)} | _summary(result)
+    return where | {"received_at": at} | dated(at.date()) | _summary(result)
 
 
 def diagnosis_row(case_id: int, edition: int, diagnosis: Diagnosis, at: datetime) -> dict[str, Any]:
@@ -305,8 +358,13 @@ def _add_beside(db: sa.Connection, added: Mapping[int, NewCase], at: datetime) -
 def _summary(result: Result, *, is_spot_check: bool = False) -> dict[str, Any]:
     return {
         "rank": Rank.of(result, is_spot_check=is_spot_check).value,
-        "flagged": "".join(f"\n{finding}\n" for finding in result.flagged),
+        "flagged": _listed(result.flagged),
+        "asks_for_sputum": result.next_step is NextStep.SPUTUM_TEST,
         "headline": result.headline,
         "abnormality": result.abnormality,
         "bundle": result.bundle,
     }
+
+
+def _listed(findings: Iterable[str]) -> str:
+    return "".join(f"\n{finding}\n" for finding in findings)

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from cxrelay.errors import RefusedError, TooNewError
 from cxrelay.network.receive_queue import Message
+from cxrelay.protocol.follow_ups import Filed, FollowUp, is_of_follow_up
 from cxrelay.protocol.messages import Features, PicturePiece, Reply, named_case
 from cxrelay.protocol.notices import Receipt
 from cxrelay.protocol.parcels import PieceRequest, is_of_parcel
@@ -17,7 +18,7 @@ from cxrelay.protocol.topics import Address, Identity, Kind
 from cxrelay.protocol.vocabulary import reply_for
 from cxrelay_cloud import parcels
 from cxrelay_cloud.store import Store
-from cxrelay_cloud.store.clinical import notices, pictures
+from cxrelay_cloud.store.clinical import follow_ups, notices, pictures
 from cxrelay_cloud.store.fleet import devices, drift, held
 from cxrelay_cloud.worker import diagnosing, metrics
 from cxrelay_cloud.worker.models import Models
@@ -128,6 +129,11 @@ class MessageHandler:
             request = PieceRequest.model_validate_json(payload)
             if asked_for := parcels.piece(self._store, address, request):
                 self._publish(address.topic(Kind.NOTICE), asked_for.pack())
+        elif kind is Kind.RECEIPT and is_of_follow_up(payload):
+            if follow_ups.file(self._store, address, told := FollowUp.model_validate_json(payload)):
+                filed = Filed(case=told.case, edition=told.edition)
+                self._publish(address.topic(Kind.NOTICE), filed.pack())
+                self._publish(address.topic(Kind.NEWS), News(about="cases").pack())
         elif kind is Kind.RECEIPT:
             notices.confirm(self._store, address, Receipt.model_validate_json(payload))
             self._publish(address.topic(Kind.NEWS), News(about="cases").pack())

@@ -127,7 +127,8 @@ class Reply(BaseModel):
         return self.status == "refused" and (self.reason or "").startswith(_REFUSED_AS_TOO_NEW)
 
     def pack(self) -> bytes:
-        return self.model_dump_json(exclude_none=True).encode()
+        later = {"result": {"labs"}}  # they come in notices
+        return self.model_dump_json(exclude_none=True, exclude=later).encode()
 
 
 def named_case(payload: bytes) -> str | None:

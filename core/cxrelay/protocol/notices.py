@@ -4,8 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from cxrelay.labs import Lab
 from cxrelay.protocol.status import Payload
-from cxrelay.result import Verdict
+from cxrelay.result import Result, Verdict
 
 CaseKey = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 Number = Annotated[int, Field(gt=0, lt=2**53)]
@@ -20,6 +21,8 @@ class Notice(Payload):
     number: Number
     verdict: Verdict | None = None
     wants_picture: bool = False
+    labs: tuple[Lab, ...] = ()  # with those that are struck out
+    rescored: Result | None = None  # the model's later result, if it is more urgent
 
     def pack(self) -> bytes:
         """Leaves out the newer keys that are not set, as a device confirms no unknown key."""
@@ -33,4 +36,6 @@ class Notice(Payload):
 class Receipt(Payload):
     case: CaseKey
     number: Number
+    # The clinic is shown only the case's code, as the device no longer has the patient's name.
+    nameless: bool = Field(False, exclude_if=lambda nameless: not nameless)
     fault: Fault | None = None

@@ -8,6 +8,7 @@ does not know, even from a notice that it confirms. It takes any name of a findi
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from cxrelay.protocol import stand_ins
 from cxrelay.protocol.messages import Reply
 from cxrelay.protocol.notices import Notice
 from cxrelay.protocol.status import FIRST_VOCABULARY
@@ -36,12 +37,12 @@ class NewResultKey:
 class NewNoticeKey:
     """An older device gets a verdict in its place, as that is all that it shows of a notice.
 
-    `as_verdict` is also given the model's headline. None leaves the clinician's verdict as it is.
+    `as_verdict` is also given the model's result. None leaves the clinician's verdict as it is.
     """
 
     since: int
     key: str
-    as_verdict: Callable[[Notice, str], Verdict | None]
+    as_verdict: Callable[[Notice, Result], Verdict | None]
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,10 @@ ADDITIONS: list[Addition] = [
     NewResultKey(2, "profile"),
     NewVerdictKey(2, "findings"),
     NewVerdictKey(2, "keeps_sputum_test", lambda it: _TEST_SPUTUM * it.keeps_sputum_test),
+    NewResultKey(2, "labs"),
+    NewResultKey(2, "overridden_verdict"),
+    NewNoticeKey(2, "rescored", stand_ins.for_rescored),
+    NewNoticeKey(2, "labs", stand_ins.for_labs),
 ]
 
 
@@ -91,7 +96,7 @@ def reply_for(vocabulary: int, reply: Reply) -> Reply:
     return reply.model_copy(update={"result": result, "original": original, "vocabulary": latest()})
 
 
-def notice_for(vocabulary: int, notice: Notice, model_headline: str) -> Notice:
+def notice_for(vocabulary: int, notice: Notice, model: Result) -> Notice:
     """Its `format` is the vocabulary that it needs, so no older device can confirm it."""
     fields = {key: value for key, value in notice if key in notice.model_fields_set}
     needed, verdict = FIRST_VOCABULARY, notice.verdict
@@ -104,7 +109,7 @@ def notice_for(vocabulary: int, notice: Notice, model_headline: str) -> Notice:
             needed = max(needed, each.since)
         else:
             del fields[each.key]
-            verdict = _over(verdict, each.as_verdict(notice, model_headline))
+            verdict = _over(verdict, each.as_verdict(notice, model))
     for each in ADDITIONS:
         if isinstance(each, NewVerdictKey) and verdict and each.key in verdict.model_fields_set:
             if each.since <= vocabulary:

@@ -194,6 +194,7 @@ class Settings(BaseSettings):
     pacs: PacsSettings | None = None
     pictures: bool = True
     keep_days: Annotated[float, Field(ge=0)] = 30
+    keep_open_days: Annotated[float, Field(ge=0)] = 180
     min_free_mb: Annotated[int, Field(ge=0)] | None = None
     # The cloud
     database: SecretStr | None = None

@@ -64,6 +64,7 @@ def dicom_objects(
     screen_names = FINDINGS | screen_names  # the cloud's bundle may know more than the device's
     verdict = result.verdict and result.verdict.model_dump_json()
     number = 1 if result.provisional else 3 if verdict else 2
+    stated = verdict, result.headline, result.next_step.value
 
     def new_uid(*of: object) -> str:
         return uid.generate_uid(
@@ -75,7 +76,7 @@ def dicom_objects(
     for each, series, title in ((report, 9001, "report"), (capture, 9002, "heat map")):
         _add_header(each, identity)
         each.SeriesInstanceUID, each.SeriesNumber = new_uid(title), series
-        each.SOPInstanceUID, each.InstanceNumber = new_uid(title, number, verdict), number
+        each.SOPInstanceUID, each.InstanceNumber = new_uid(title, number, stated), number
         each.SeriesDescription = f"cxrelay {title}"
     return [report, capture]
 
@@ -140,7 +141,7 @@ def _measurements(
         scores.append((Code(f"p-{key}", SCHEME, meaning), probability))
     if verdict := result.verdict:  # or a reader of codes would take the model's word for the last
         kind, findings = CONCLUDED, list(verdict.findings or filter(None, [verdict.label]))
-        said = [verdict.headline, verdict.note, f"{verdict.by}, {verdict.at:%Y-%m-%d %H:%M %Z}"]
+        said = [result.headline, verdict.note, f"{verdict.by}, {verdict.at:%Y-%m-%d %H:%M %Z}"]
         said.append(f"The model had said: {verdict.model_headline}")
     else:
         kind, findings, said = SUSPECTED, list(result.flagged), [result.marked_headline]

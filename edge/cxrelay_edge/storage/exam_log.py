@@ -8,16 +8,34 @@ import json
 import os
 import sqlite3
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 from cxrelay.model.scoring import HeatMap
 from cxrelay.result import Result
+from cxrelay_edge.storage import follow_ups
 from cxrelay_edge.storage.database import BATCH, DAY_S, PROVISIONAL, STATUS, Database, put
 from cxrelay_edge.storage.file_index import SourceFile
+from cxrelay_edge.storage.follow_ups import Progress
 
-_EXAMS = "SELECT id, name, identity, date, key, result FROM exams"
+_PROGRESS = "taken_on, coalesce(steps, '[]'), coalesce(alerts, 0), coalesce(acknowledged, 0)"
+_EXAMS = f"""
+    SELECT id, name, identity, date - lag, age, key, result, is_name_only, {_PROGRESS}
+    FROM exams LEFT JOIN follow_ups USING (key)
+"""
+# Cases whose patient the device has forgotten, each as an exam with no id and no name.
+_NAMELESS = f"""
+    SELECT 0, '', '{{}}', 0, 0, key, result, 1, {_PROGRESS} FROM follow_ups JOIN cases USING (key)
+    WHERE NOT EXISTS (SELECT * FROM exams WHERE key = cases.key)
+"""
+# By the outbox's age and not by dates, which may be wrong. It starts after the exam `:before`.
+_LATEST_FIRST = """
+    (age - lag, id) < (SELECT age - lag, id FROM exams WHERE id = :before) IS NOT 0
+    ORDER BY age - lag DESC, id DESC LIMIT :limit
+"""
 
 
 @dataclass(frozen=True)
@@ -25,9 +43,17 @@ class Exam:
     id: int
     name: str
     identity: dict[str, str]
-    date: float
+    taken: float  # the film's own time
+    age: float  # the outbox's, when it came
     case: str | None
     as_stored: str | None  # its result; None for the few seconds until there is one
+    is_name_only: bool  # its film and pictures are erased
+    taken_on: str | None  # its case's day, which outlives the exam
+    progress: Progress
+
+    @property
+    def is_open(self) -> bool:
+        return self.result is not None and self.progress.is_open(self.result)
 
     @cached_property
     def result(self) -> Result | None:
@@ -44,12 +70,31 @@ class ExamLog:
         self._database = database
 
     def recent(self, seconds: float, limit: int, before: int) -> list[Exam]:
-        """The newest first, by the order in which they came and not by their dates.
+        """Those whose films were taken in the last `seconds`."""
+        return self._latest("age >= :since AND age - lag >= :since", seconds, limit, before)
 
-        It includes an earlier exam whose verdict has just come, or nobody would see that.
-        """
-        query = f"{_EXAMS} WHERE coalesce(reviewed, age) >= ? AND id < ? ORDER BY id DESC LIMIT ?"
-        return self._exams(query, self._database.age - seconds, before, limit)
+    def late(self, seconds: float, limit: int, before: int) -> list[Exam]:
+        """Those of earlier films that came or changed in the last `seconds`."""
+        which = "coalesce(reviewed, age) >= :since AND age - lag < :since"
+        return self._latest(which, seconds, limit, before)
+
+    def matching(self, is_wanted: Callable[[Exam], bool], limit: int, before: int) -> list[Exam]:
+        """Among all that is kept. Cases with no name come last."""
+        found = filter(is_wanted, [*self._latest("1", 0, -1, before), *self._exams(_NAMELESS)])
+        return list(islice(found, limit))
+
+    def needing_attention(self) -> list[Exam]:
+        """Of any date, the oldest news first, so that a new row moves no other."""
+        unseen = "SELECT key FROM follow_ups WHERE alerts > acknowledged ORDER BY edition"
+        with self._database.transaction() as db:
+            keys = db.execute(unseen).fetchall()
+        return [exam for (key,) in keys if (exam := self.of_case(key))]
+
+    def of_case(self, case: str, preferred: int = 0) -> Exam | None:
+        """Its exam with that id, or else its latest."""
+        query = f"{_EXAMS} WHERE key = ? ORDER BY id = ? DESC, id DESC LIMIT 1"
+        found = self._exams(query, case, preferred) or self._exams(f"{_NAMELESS} AND key = ?", case)
+        return next(iter(found), None)
 
     def refusals(self, seconds: float) -> int:
         query = "SELECT count(*) FROM exams WHERE age >= ? AND key IS NULL"
@@ -72,39 +117,61 @@ class ExamLog:
         with self._database.transaction() as db:
             db.execute(query, [exam.id, exam.as_stored])
 
-    def expired(self, keep_days: float) -> list[Exam]:
+    def expired(self, keep_days: float, after: int = 0) -> list[Exam]:
         """Exams that were answered this long ago, and whose result file and report are out."""
         query = f"""
-            {_EXAMS} WHERE age < ?1 AND NOT {PROVISIONAL}
+            {_EXAMS} WHERE age < ?1 AND id > ?3 AND NOT {PROVISIONAL}
             AND reported IS NOT 0
             AND NOT EXISTS (SELECT * FROM cases WHERE key = exams.key AND age >= ?1)
             AND NOT EXISTS (SELECT * FROM files WHERE name = exams.name AND NOT written)
-            ORDER BY age LIMIT ?2
+            ORDER BY id LIMIT ?2
         """
-        return self._exams(query, self._database.age - keep_days * DAY_S, BATCH)
+        return self._exams(query, self._database.age - keep_days * DAY_S, BATCH, after)
+
+    def keep_only_names(self, exams: list[Exam]) -> None:
+        with self._database.transaction() as db:
+            for exam in exams:
+                db.execute("UPDATE exams SET is_name_only = 1 WHERE id = ?", [exam.id])
+                _erase_pictures(db, exam.case)
 
     def erase(self, exams: list[Exam]) -> None:
         """A case's key and result stay, as do a watched file's, so nothing is diagnosed twice."""
         with self._database.transaction() as db:
             for exam in exams:
                 name = os.fsencode(exam.name)
-                db.execute("DELETE FROM exams WHERE id = ?", [exam.id])
-                db.execute("DELETE FROM files WHERE name = ? AND signature IS NULL", [name])
-                db.execute(
-                    """UPDATE cases SET picture = NULL, sharp = NULL, heat_map = NULL
-                    WHERE key = ?1 AND NOT EXISTS (SELECT * FROM exams WHERE key = ?1)""",
-                    [exam.case],
-                )
+                # Unless news has come meanwhile.
+                query = "DELETE FROM exams WHERE id = ? AND result = ?"
+                if db.execute(query, [exam.id, exam.as_stored]).rowcount:
+                    db.execute("DELETE FROM files WHERE name = ? AND signature IS NULL", [name])
+                    _erase_pictures(db, exam.case)
         with self._database.transaction() as db:
             db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the log still holds their names
 
-    def _exams(self, query: str, *values: Any) -> list[Exam]:
+    def _latest(self, which: str, seconds: float, limit: int, before: int) -> list[Exam]:
+        values = {"since": self._database.age - seconds, "limit": limit, "before": before}
+        return self._exams(f"{_EXAMS} WHERE {which} AND {_LATEST_FIRST}", **values)
+
+    def _exams(self, query: str, *values: Any, **named: Any) -> list[Exam]:
         with self._database.transaction() as db:
-            rows = db.execute(query, values).fetchall()
+            rows = db.execute(query, named or values).fetchall()
         return [
-            Exam(number, os.fsdecode(name), json.loads(identity), date, key, result)
-            for number, name, identity, date, key, result in rows
+            Exam(
+                number,
+                os.fsdecode(name),
+                json.loads(identity),
+                *rest,
+                Progress(steps, alerts, seen),
+            )
+            for number, name, identity, *rest, steps, alerts, seen in rows
         ]
+
+
+def _erase_pictures(db: sqlite3.Connection, key: str | None) -> None:
+    db.execute(
+        """UPDATE cases SET picture = NULL, sharp = NULL, heat_map = NULL
+        WHERE key = ?1 AND NOT EXISTS (SELECT * FROM exams WHERE key = ?1 AND NOT is_name_only)""",
+        [key],
+    )
 
 
 def add_exam(
@@ -121,5 +188,11 @@ def add_exam(
     query = f"DELETE FROM exams WHERE name = ? AND identity = ? AND {STATUS} = 'refused'"
     db.execute(query, [name, identity])
     to_report = reports and key and file.identity.get("StudyInstanceUID")
-    exam = {"name": name, "identity": identity, "age": age, "date": time.time()}
+    now = time.time()
+    taken = file.taken(now)
+    if key:  # a film that is moved or sent again was still taken when it first came
+        query = "SELECT max(? - age + lag) FROM exams WHERE key = ?"
+        taken = min(taken, now - (db.execute(query, [age, key]).fetchone()[0] or 0))
+        follow_ups.begin(db, key, taken)
+    exam = {"name": name, "identity": identity, "age": age, "date": now, "lag": now - taken}
     put(db, "exams", **exam, key=key, result=result, reported=0 if to_report else None)

@@ -2,11 +2,15 @@
 
 import os
 import sqlite3
+from contextlib import suppress
+from datetime import datetime
 from typing import NamedTuple
 
 from cxrelay.result import Result
 from cxrelay_edge.storage.database import BATCH, STATUS, Database, put
 from cxrelay_edge.storage.states import Event, open_to
+
+EARLIEST = 946_857_600  # 3 January 2000: anonymisers and clocks that were never set give earlier
 
 
 class SourceFile(NamedTuple):
@@ -15,6 +19,19 @@ class SourceFile(NamedTuple):
     name: str
     signature: str | None  # None for a film that came by DICOM
     identity: dict[str, str]  # from its DICOM header; it never leaves the clinic
+
+    def taken(self, now: float) -> float:
+        """When its film was taken: by its header, or else by the file's own time. Never later."""
+        day, hour = (self.identity.get(f"Study{it}", "") for it in ("Date", "Time"))
+        digits = day.replace(".", "").replace("-", "") + (hour.replace(":", "")[:4] or "1200")
+        with suppress(ValueError, OverflowError):
+            stated = datetime.strptime(digits.ljust(12, "0"), "%Y%m%d%H%M")
+            if stated.date() >= datetime.fromtimestamp(now).date():
+                return now  # the order of arrival is surer than another machine's clock
+            if stated.timestamp() > EARLIEST:
+                return stated.timestamp()
+        _, *times = (self.signature or "").split() or [""]
+        return min(now, changed) if times and (changed := int(times[0]) / 1e9) > EARLIEST else now
 
 
 class UnwrittenResult(NamedTuple):

@@ -8,13 +8,16 @@ from typing import Any
 from cxrelay.model.scoring import HeatMap
 from cxrelay.protocol.messages import Features
 from cxrelay.protocol.notices import Fault, Notice, Receipt
-from cxrelay.result import Result, Verdict
+from cxrelay.result import Result
+from cxrelay.standing import needs_attention, standing
 from cxrelay_edge.analysis.analyser import Analysis
 from cxrelay_edge.analysis.provisional import overlooks, replacing, urgency_of
+from cxrelay_edge.storage import follow_ups
 from cxrelay_edge.storage import message_queue as queue
 from cxrelay_edge.storage.database import BATCH, PROVISIONAL, STATUS, Database
 from cxrelay_edge.storage.exam_log import ExamLog, add_exam
 from cxrelay_edge.storage.file_index import FileIndex, SourceFile, add_file
+from cxrelay_edge.storage.follow_ups import FollowUps
 from cxrelay_edge.storage.message_queue import Lane, MessageQueue
 from cxrelay_edge.storage.states import (
     SHOWING_PROVISIONAL,
@@ -34,6 +37,7 @@ class Outbox:
         self.messages = MessageQueue(database)
         self.files = FileIndex(database)
         self.exams = ExamLog(database)
+        self.follow_ups = FollowUps(database)
         self._database = database
         self._transaction = database.transaction
         self._pictures = pictures
@@ -113,6 +117,9 @@ class Outbox:
             if not advance(db, case, event, result=text, age=self._database.age, **new_map):
                 return
             queue.remove_features(db, case)
+            follow_ups.check_date(db, case)
+            if shown and needs_attention(shown, result):
+                follow_ups.alert(db, case)
             _publish(db, case, text, _NOT_FINAL)
             if result.needs_clinician and self._pictures:
                 queue.enqueue_picture(db, case, Lane.PICTURE, _column(db, case, "picture"))
@@ -133,18 +140,28 @@ class Outbox:
                 db.execute("UPDATE cases SET notice = ? WHERE key = ?", [notice.number, key])
                 if notice.wants_picture and can_send:
                     queue.enqueue_picture(db, key, Lane.SHARP, sharp)
-                if notice.verdict:
-                    self._apply_verdict(db, key, notice.verdict)
+                self._restate(db, notice)
+            is_named = db.execute("SELECT 1 FROM exams WHERE key = ?", [key]).fetchone()
         fault: Fault | None = "no_picture" if notice.wants_picture and not can_send else None
-        return Receipt(case=key, number=notice.number, fault=fault)
+        return Receipt(case=key, number=notice.number, nameless=not is_named, fault=fault)
 
-    def _apply_verdict(self, db: sqlite3.Connection, key: str, verdict: Verdict) -> None:
-        result = Result.model_validate_json(_column(db, key, "result"))
-        if verdict != result.verdict:
-            text, age = result.with_verdict(verdict).model_dump_json(), self._database.age
-            advance(db, key, Event.VERDICT, result=text, age=age)
-            _publish(db, key, text, _ASSESSED)
-            db.execute(f"UPDATE exams SET reviewed = ? WHERE key = ? AND {_ASSESSED}", [age, key])
+    def _restate(self, db: sqlite3.Connection, notice: Notice) -> None:
+        """What a notice leaves out is kept, as a restored cloud may have forgotten it."""
+        key, age = notice.case, self._database.age
+        if not (notice.verdict or notice.labs or notice.rescored):
+            return
+        before = Result.model_validate_json(_column(db, key, "result"))
+        stored = _column(db, key, "coalesce(model_result, result)")
+        model = notice.rescored or Result.model_validate_json(stored)
+        labs = {lab.id: lab for lab in (*before.labs, *notice.labs)}
+        after = standing(model, notice.verdict or before.clinician_verdict, [*labs.values()])
+        if (text := after.model_dump_json()) == before.model_dump_json():
+            return
+        advance(db, key, Event.VERDICT, result=text, model_result=model.model_dump_json(), age=age)
+        _publish(db, key, text, _ASSESSED)
+        db.execute(f"UPDATE exams SET reviewed = ? WHERE key = ? AND {_ASSESSED}", [age, key])
+        if needs_attention(before, after):
+            follow_ups.alert(db, key)
 
     def _record(
         self, db: sqlite3.Connection, file: SourceFile, key: str | None, result: str | None

@@ -3,6 +3,7 @@
 files     each name that has been read, and what its result file should say
 exams     each arrival of a film, with its patient and time
 cases     each distinct film: its state, its results and its pictures
+follow_ups  each case's date, news that needs attention, and the steps that the clinic took
 messages  what is still to be sent
 device    the secret behind case keys, and the clock
 """
@@ -81,5 +82,30 @@ MIGRATIONS = (
     DROP INDEX studies_unshown;
     ALTER TABLE cases DROP COLUMN shown;
     CREATE INDEX cases_by_state ON cases (state, age);
+
+    -- The model's result, once `result` has become the standing that notices made of it.
+    ALTER TABLE cases ADD COLUMN model_result TEXT;
+    UPDATE cases SET model_result = json_set(
+        json_remove(result, '$.verdict'),
+        '$.headline', json_extract(result, '$.verdict.model_headline')
+    ) WHERE state = 'reviewed';
+
+    ALTER TABLE exams ADD COLUMN lag REAL NOT NULL DEFAULT 0;  -- from the film's taking to `age`
+    ALTER TABLE exams ADD COLUMN is_name_only INTEGER NOT NULL DEFAULT 0;  -- its film is erased
+
+    CREATE TABLE follow_ups (
+        key TEXT PRIMARY KEY,
+        taken_on TEXT,
+        steps TEXT NOT NULL DEFAULT '[]',
+        alerts INTEGER NOT NULL DEFAULT 0,
+        acknowledged INTEGER NOT NULL DEFAULT 0,
+        edition INTEGER NOT NULL DEFAULT 0,
+        is_unsent INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX follow_ups_to_send ON follow_ups (edition) WHERE is_unsent;
+    CREATE INDEX follow_ups_to_see ON follow_ups (edition) WHERE alerts > acknowledged;
+    INSERT INTO follow_ups (key, taken_on) SELECT key, (
+        SELECT date(min(date), 'unixepoch', 'localtime') FROM exams WHERE key = cases.key
+    ) FROM cases;
     """,
 )

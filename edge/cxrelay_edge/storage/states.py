@@ -15,7 +15,7 @@ class State(StrEnum):
     HELD = auto()  # like WAITING, but the cloud lacks the bundle, or one end needs an upgrade
     HELD_PROVISIONAL = auto()  # the same, and the clinic has the provisional result
     ANSWERED = auto()  # the clinic has the cloud's result
-    REVIEWED = auto()  # and a clinician's verdict
+    REVIEWED = auto()  # and a verdict, a lab result or a rescore since
 
 
 class Event(StrEnum):

@@ -4,6 +4,7 @@ import logging
 import random
 import time
 from collections.abc import Callable
+from functools import partial
 from threading import Event
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from cxrelay.network.link import Link
 from cxrelay.network.receive_queue import Message
+from cxrelay.protocol.follow_ups import Filed, is_of_follow_up
 from cxrelay.protocol.messages import Reply
 from cxrelay.protocol.notices import Notice
 from cxrelay.protocol.parcels import is_of_parcel
@@ -22,6 +24,7 @@ from cxrelay_edge.health import Health
 from cxrelay_edge.storage.message_queue import Lane
 from cxrelay_edge.storage.outbox import Outbox
 from cxrelay_edge.uplink.fetcher import Fetcher
+from cxrelay_edge.uplink.follow_up_sender import FollowUpSender
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +67,9 @@ class Sender:
         self._publish = publish
         self._on_result = on_result
         self._fetcher = fetcher
+        self._follow_ups = FollowUpSender(
+            outbox.follow_ups, partial(publish, address.topic(Kind.RECEIPT))
+        )
         self._attempts: dict[int, Attempt] = {}
         self._connection = 0
         self._upgrades: dict[tuple[str, str], str] = {}  # what to upgrade, by case and kind
@@ -72,6 +78,7 @@ class Sender:
         """Call it while connected, with a number that changes at each new connection."""
         if self._connection != connection:  # replies to the old one are lost
             self._connection, self._attempts = connection, {}
+            self._follow_ups.start_again()
         now = time.monotonic()
         # A message that a more urgent one has pushed out of the window may still get its reply.
         attempts = {number: each for number, each in self._attempts.items() if each.again_at > now}
@@ -87,15 +94,20 @@ class Sender:
                 attempt = Attempt(wait, now + wait * random.uniform(1, 1.5))
             attempts[message.id] = attempt
         self._attempts = attempts
+        if all(message.lane is not Lane.FEATURES for message in waiting):
+            self._follow_ups.send_due()
         # A held case may wait for months, and for the very parcel.
         if self._fetcher and all(message.lane is Lane.HELD for message in waiting):
             self._fetcher.ask_due()
 
     def receive(self, message: Message) -> None:
-        """Take in a reply, a notice or part of a parcel."""
+        """Take in a reply, a notice, part of a parcel, or word that a follow-up is filed."""
         try:
             if self._fetcher and is_of_parcel(message.payload):
                 self._fetcher.receive(message.payload)
+                return
+            if is_of_follow_up(message.payload):
+                self._follow_ups.receive(Filed.model_validate_json(message.payload))
                 return
             subject = Subject.model_validate_json(message.payload)
         except ValidationError:

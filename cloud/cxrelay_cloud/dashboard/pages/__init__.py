@@ -3,9 +3,9 @@
 from fastapi import APIRouter, Depends
 
 from cxrelay_cloud.dashboard.context import check_csrf
-from cxrelay_cloud.dashboard.pages import account, admin, case, login, overviews, site
+from cxrelay_cloud.dashboard.pages import account, admin, case, labs, login, overviews, site
 
-MODULES = overviews, case, login, account, admin, site
+MODULES = overviews, case, labs, login, account, admin, site
 
 router = APIRouter(include_in_schema=False, dependencies=[Depends(check_csrf)])
 for module in MODULES:

@@ -4,23 +4,31 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import takewhile
 from typing import Annotated, Literal
+from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
+from pydantic import Field
 
-from cxrelay_cloud.dashboard.api import Listing, Weeks
-from cxrelay_cloud.dashboard.auth import PageCaller, session_user
+from cxrelay_cloud.dashboard.api import Listing, Period, get_cascade
+from cxrelay_cloud.dashboard.auth import Caller, PageCaller, session_user
 from cxrelay_cloud.dashboard.context import context_of
-from cxrelay_cloud.store import Store, bundles
+from cxrelay_cloud.store import Store, bundles, cases
 from cxrelay_cloud.store.clinical import programme, worklist
+from cxrelay_cloud.store.clinical.cascade import Cascade
 from cxrelay_cloud.store.clinical.programme import Tally
-from cxrelay_cloud.store.database.text import Line
+from cxrelay_cloud.store.clinical.worklist import Filter
 from cxrelay_cloud.store.fleet import devices
 
 router = APIRouter()
 
 ROWS = 50
 Page = Annotated[int, Query(ge=1, le=10**6)]
+
+
+class ProgrammeView(Period):
+    weeks: Annotated[int, Field(ge=1, le=104)] = 12
+    page: Annotated[int, Field(ge=1, le=10**6)] = 1
 
 
 @router.get("/")
@@ -31,8 +39,11 @@ def worklist_page(caller: PageCaller, wanted: Annotated[Listing, Query()]) -> Re
     elif not caller.request.query_params.get("state"):
         wanted = wanted.model_copy(update={"state": "open"})
     found = caller.list_cases(wanted, wanted.limit + 1, wanted.after)
+    restated = [case for case in found if not case.is_the_models]
     return caller.page(
         "overviews/worklist.html",
+        standings={each.case.id: each.standing for each in cases.details(store, restated)},
+        query="" if wanted.code else _filter_query(caller),
         cases=found[: wanted.limit],
         has_more=len(found) > wanted.limit,
         wanted=wanted,
@@ -56,14 +67,11 @@ def fleet_page(caller: PageCaller, page: Page = 1) -> Response:
 
 
 @router.get("/programme")
-def programme_page(
-    caller: PageCaller, site: Line = "", weeks: Weeks = 12, page: Page = 1
-) -> Response:
-    store = caller.store
+def programme_page(caller: PageCaller, view: Annotated[ProgrammeView, Query()]) -> Response:
+    store, site, weeks, page = caller.store, view.site, view.weeks, view.page
     sites = devices.site_names(caller.store, caller.user.sites)
-    found = programme.programme(
-        store, frozenset({site} & {*sites}) if site else caller.user.sites, weeks
-    )
+    found = programme.programme(store, caller.sites(site), weeks)
+    cascades = get_cascade(caller, view)
     quiet = {name: _quiet_weeks(tallies) for name, tallies in found.by_site.items()}
     order = sorted(quiet, key=lambda name: -quiet[name])
     weekly = [Tally.total(week) for week in zip(*found.by_site.values(), strict=True)]
@@ -76,6 +84,9 @@ def programme_page(
             (name, found.by_site[name], Tally.total(found.by_site[name]), quiet[name])
             for name in order[(page - 1) * ROWS : page * ROWS]
         ],
+        period=view,
+        cascades=cascades,
+        all_sites=sum(cascades.values(), Cascade()),
         labs=found.labs,
         findings=_finding_names(store, bundles.known_findings),
         site=site,
@@ -96,6 +107,13 @@ def events(caller: PageCaller, about: Literal["cases", "fleet"] = "cases") -> Re
     return StreamingResponse(
         changes, headers={"X-Accel-Buffering": "no"}, media_type="text/event-stream"
     )
+
+
+def _filter_query(caller: Caller) -> str:
+    """For a case's page to keep, so that the next case is of the same list."""
+    chosen = caller.request.query_params.items()
+    query = urlencode([(key, it) for key, it in chosen if it and key in Filter.model_fields])
+    return query and f"?{query}"
 
 
 def _finding_names(store: Store, of: Callable[..., dict[str, str]]) -> dict[str, str]:

@@ -5,6 +5,7 @@ export const isTyping = (event) =>
   event.target.matches("textarea, select, input:not([type=range], [type=checkbox])");
 
 document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape" && event.target.matches("textarea")) event.target.blur();
   if (isTyping(event)) return;
   const rows = [...document.querySelectorAll("[data-row]")];
   const at = rows.indexOf(event.target);
@@ -15,6 +16,7 @@ document.addEventListener("keydown", (event) => {
     : document.querySelector(`[data-key="${CSS.escape(event.key)}"]`);
   if (!target) return;
   event.preventDefault();
+  target.closest("details")?.setAttribute("open", "");
   target.focus();
   // No single key gives a verdict: it only goes to the button, which Enter then presses.
   if (!step && !target.matches("input, [data-focus-only]")) target.click();

@@ -41,10 +41,13 @@ function show() {
   }
 }
 
-function zoomBy(factor) {
-  zoom.value = zoomed * factor;
-  show();
+// As if by hand, so that the view is drawn and kept.
+function set(control, value) {
+  control.value = value;
+  control.dispatchEvent(new Event("input", { bubbles: true }));
 }
+
+const zoomBy = (factor) => set(zoom, zoomed * factor);
 
 form.addEventListener("input", show);
 form.addEventListener("reset", () => setTimeout(show));
@@ -60,12 +63,8 @@ document.addEventListener("keydown", (event) => {
   if (event.key === "+" || event.key === "=") zoomBy(1.25);
   if (event.key === "-") zoomBy(0.8);
   if (event.key === "m" && finding) {
-    finding.selectedIndex = (finding.selectedIndex + 1) % finding.length;
-    show();
+    set(finding, finding[(finding.selectedIndex + 1) % finding.length].value);
   }
-  if (event.key === "h") {
-    heat.value = heat.valueAsNumber ? 0 : heat.defaultValue;
-    show();
-  }
+  if (event.key === "h") set(heat, heat.valueAsNumber ? 0 : heat.defaultValue);
 });
 show();

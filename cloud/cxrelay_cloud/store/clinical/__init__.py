@@ -1,1 +1,1 @@
-"""What clinicians work with: the worklist, pictures, verdicts, notices and programme figures."""
+"""What clinicians work with: the worklist, pictures, verdicts, lab results, notices and figures."""

@@ -9,16 +9,17 @@ import sqlalchemy as sa
 from cxrelay.protocol.notices import Notice, Receipt
 from cxrelay.protocol.topics import Address
 from cxrelay.protocol.vocabulary import notice_for
+from cxrelay.standing import needs_attention
 from cxrelay_cloud.store import Store, audit
 from cxrelay_cloud.store.audit import Action
-from cxrelay_cloud.store.cases import Case
+from cxrelay_cloud.store.cases import Case, Details, details_in, model_result
 from cxrelay_cloud.store.database import upsert
 from cxrelay_cloud.store.database.schema import cases, notices
 from cxrelay_cloud.store.fleet import devices
 
 WINDOW = 8  # unconfirmed on a slow link at once
 FAULT_WORDS = {
-    "unknown_case": "The device no longer knows this case. Tell the clinic another way.",
+    "unknown_case": "The device no longer knows this case. Phone the clinic.",
     "no_picture": "The device no longer has the picture, or its site has turned pictures off.",
 }
 
@@ -32,6 +33,15 @@ def post(db: sa.Connection, case: Case) -> None:
     row = {"case_id": case.id, "site": case.address.site, "device": case.address.device}
     unsent = {"is_sent": False}
     db.execute(upsert(db, notices, unsent), row | unsent)
+
+
+def post_if_raised(db: sa.Connection, case: Case) -> None:
+    """Call it inside the transaction that rescored the case, with the case as it was before."""
+    row = db.execute(cases.select().filter_by(id=case.id)).one()
+    told, now = (model_result(db, case.id, each) for each in (row.raised_edition or 1, row.edition))
+    if not row.verdict and needs_attention(told, now):
+        db.execute(cases.update().filter_by(id=case.id), {"raised_edition": row.edition})
+        post(db, case)
 
 
 def pending(store: Store, case: Case) -> Notice | None:
@@ -66,8 +76,13 @@ def confirm(store: Store, address: Address, receipt: Receipt) -> None:
         if not row or not db.execute(notices.delete().filter_by(case_id=row.id)).rowcount:
             return
         case, device = Case.of(row), f"Device {address.device}"
-        if case.verdict and not case.is_quietly_confirmed and receipt.fault != "unknown_case":
+        is_lost = receipt.fault == "unknown_case"
+        delivery = receipt.fault if is_lost else "nameless" if receipt.nameless else None
+        db.execute(cases.update().filter_by(id=case.id), {"delivery": delivery})
+        if not is_lost and case.verdict and not case.is_quietly_confirmed:
             audit.log(db, device, Action.RECEIVED, case)
+        elif not is_lost and (case.is_alert or case.raised_edition):
+            audit.log(db, device, Action.RECEIVED_NEWS, case)
         if receipt.fault:
             audit.log(db, device, Action.COULD_NOT, case, FAULT_WORDS[receipt.fault])
             db.execute(cases.update().filter_by(id=case.id), {"wants_picture": False})
@@ -82,10 +97,20 @@ def _notices(db: sa.Connection, address: Address, rows: Sequence[sa.Row[Any]]) -
     if not rows:
         return []
     reads = devices.vocabularies(db, [address])[address]
-    return [notice_for(reads, _notice(row), row.headline) for row in rows]
+    numbers = {row.id: row.notice for row in rows}
+    listed = details_in(db, [*map(Case.of, rows)])
+    return [_notice(db, each, numbers[each.case.id], reads) for each in listed]
 
 
-def _notice(row: sa.Row[Any]) -> Notice:
-    case = Case.of(row)
-    verdict = None if case.is_quietly_confirmed else case.verdict
-    return Notice(case=row.key, number=row.notice, verdict=verdict, wants_picture=row.wants_picture)
+def _notice(db: sa.Connection, details: Details, number: int, reads: int) -> Notice:
+    case = details.case
+    told = model_result(db, case.id, case.raised_edition or 1)  # what the clinic has of the model
+    notice = Notice(
+        case=case.key,
+        number=number,
+        verdict=None if case.is_quietly_confirmed else case.verdict,
+        wants_picture=case.wants_picture,
+        labs=tuple(details.labs),
+        rescored=told if case.raised_edition else None,
+    )
+    return notice_for(reads, notice, told)

@@ -1,4 +1,4 @@
-"""Sums for whoever runs the programme. Withdrawn and erased cases count for nothing."""
+"""Sums for whoever runs the programme. Erased cases count for nothing."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,8 +8,10 @@ from operator import attrgetter
 
 import sqlalchemy as sa
 
+from cxrelay.labs import LabOutcome
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.cases import FLAGGED_RANKS, State, week_of
+from cxrelay_cloud.store.clinical.cascade import COUNTS
 from cxrelay_cloud.store.database.schema import cases, labs
 from cxrelay_cloud.store.fleet import devices
 from cxrelay_cloud.store.sites import Sites, within
@@ -22,6 +24,7 @@ class Tally:
     reviewed: int = 0
     agreed: int = 0
     waited_s: int = 0  # by all the reviewed cases, from arrival to the first verdict
+    withdrawn: int = 0  # these count nowhere else
 
     @classmethod
     def total(cls, tallies: Iterable[Tally]) -> Tally:
@@ -54,26 +57,27 @@ class Programme:
 def programme(store: Store, sites: Sites, week_count: int) -> Programme:
     c, last = cases.c, week_of(datetime.now(UTC))
     weeks = range(last - week_count + 1, last + 1)
-    counted = (
-        within(sites, c.site),
-        c.week.between(weeks[0], weeks[-1]),
-        c.state.not_in([State.WITHDRAWN, State.ERASED]),
-    )
+    in_weeks = within(sites, c.site), c.week.between(weeks[0], weeks[-1])
     sums = (
-        sa.func.count(),
-        sa.func.count().filter(c.rank.in_(FLAGGED_RANKS)),
+        sa.func.count().filter(COUNTS),
+        sa.func.count().filter(COUNTS, c.rank.in_(FLAGGED_RANKS)),
         sa.func.count(c.agreed),
         sa.func.coalesce(sa.func.sum(c.agreed), 0),
-        sa.func.coalesce(sa.func.sum(c.waited_s), 0),
+        sa.func.coalesce(sa.func.sum(c.waited_s).filter(COUNTS), 0),
+        sa.func.count().filter(c.state == State.WITHDRAWN),
     )
-    weekly = sa.select(c.site, c.week, *sums).where(*counted).group_by(c.site, c.week)
-    kinds = labs.c["finding", "positive", "was_flagged"]
-    tested = (
-        sa.select(*kinds, sa.func.count().label("results"))
-        .join(cases)
-        .where(*counted)
-        .group_by(*kinds)
+    weekly = sa.select(c.site, c.week, *sums).where(*in_weeks).group_by(c.site, c.week)
+    # A case counts once for each finding, as positive if any test was, against today's flags.
+    is_positive = sa.func.count().filter(labs.c.outcome != LabOutcome.NEGATIVE) > 0
+    is_flagged = c.flagged.contains("\n" + labs.c.finding + "\n")
+    each_case = (
+        sa.select(labs.c.finding, is_positive.label("positive"), is_flagged.label("is_flagged"))
+        .join_from(labs, cases)
+        .where(*in_weeks, COUNTS, ~labs.c.struck_out, labs.c.outcome != LabOutcome.INVALID)
+        .group_by(c.id, labs.c.finding)
+        .subquery()
     )
+    tested = sa.select(*each_case.c, sa.func.count().label("results")).group_by(*each_case.c)
     with store.reading() as db:
         tallies = {(site, week): Tally(*values) for site, week, *values in db.execute(weekly)}
         results = db.execute(tested).all()
@@ -87,8 +91,7 @@ def programme(store: Store, sites: Sites, week_count: int) -> Programme:
     )
     for row in results:
         tally = found.labs[row.finding]
-        was_flagged = row.was_flagged
-        count = row.results
+        was_flagged, count = row.is_flagged, row.results
         if row.positive:
             tally.positive += count
             tally.positive_and_flagged += count * was_flagged

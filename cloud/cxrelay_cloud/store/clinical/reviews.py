@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from cxrelay.errors import InvalidError
 from cxrelay.findings import OTHER, TUBERCULOSIS
+from cxrelay.labs import positives
 from cxrelay.model.manifest import Manifest
 from cxrelay.protocol.topics import Kind
 from cxrelay.result import NextStep, Outcome, Verdict, verdict_headline
@@ -16,19 +17,20 @@ from cxrelay_cloud.store import ConflictError, Store, audit, bundles
 from cxrelay_cloud.store.audit import Action
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.bundles import known_findings
-from cxrelay_cloud.store.cases import Case, Details, Rank, State
+from cxrelay_cloud.store.cases import Case, Details, Rank, State, restate
 from cxrelay_cloud.store.clinical import notices
-from cxrelay_cloud.store.database import upsert
-from cxrelay_cloud.store.database.schema import cases, labs, metadata
+from cxrelay_cloud.store.database.schema import cases, metadata
 from cxrelay_cloud.store.database.text import Line, Note
 from cxrelay_cloud.store.fleet import held
 
 OTHER_LABEL = "@other"  # how a judgement's `label` says `other`
 ERASED_ROW = {
     **{"state": State.ERASED, "rank": Rank.CLEAR, "abnormality": 0, "wants_picture": False},
-    "is_spot_check": False,
+    **dict.fromkeys(("is_spot_check", "is_alert", "asks_for_sputum", "is_unacknowledged"), False),
     **dict.fromkeys(("flagged", "headline", "bundle"), ""),
-    **dict.fromkeys(("picture", "verdict", "agreed", "waited_s")),
+    **dict.fromkeys(
+        ("picture", "verdict", "agreed", "waited_s", "found", "raised_edition", "delivery")
+    ),
 }
 
 
@@ -53,12 +55,6 @@ class Withdrawal(Change):
     note: Note = Field("", description="Why. It is needed. The clinic sees it.")
 
 
-class LabResult(Change):
-    finding: Line
-    positive: bool
-    test: Line = ""
-
-
 def choices(manifest: Manifest) -> dict[str, str]:
     """What a clinician can find, with screen names, in the order of a verdict.
 
@@ -69,7 +65,13 @@ def choices(manifest: Manifest) -> dict[str, str]:
 
 
 def suggested(details: Details) -> tuple[str, ...]:
-    """The findings of a verdict that simply confirms the model."""
+    """The findings of a verdict that simply confirms the lab, and the model's flags."""
+    if tested := positives(details.labs):
+        return tuple(dict.fromkeys([*tested, *details.diagnosis.result.flagged]))
+    return _by_model(details)
+
+
+def _by_model(details: Details) -> tuple[str, ...]:
     is_abnormal = details.case.rank in (Rank.URGENT, Rank.ABNORMAL)
     return (OTHER,) if is_abnormal else details.diagnosis.result.flagged
 
@@ -83,11 +85,11 @@ def manifest_of(store: Store, details: Details) -> Manifest:
 
 def judge(store: Store, details: Details, by: str, change: Judgement) -> None:
     manifest, case = manifest_of(store, details), details.case
-    _require_revision(case, change)
+    require_revision(case, change)
     offered, ticked = choices(manifest), _ticked(change, manifest)
     found = {key: name for key, name in offered.items() if key in ticked}
     agrees = _confirms(details, ticked, is_complete=change.label is None)
-    if not agrees and not change.note:
+    if not (agrees or change.note or ticked == {*suggested(details)}):
         raise InvalidError("To overrule the model, say why in the note.")
     label: str | None = next(iter(found), manifest.normal)
     if label == OTHER and OTHER not in manifest.labels:
@@ -104,29 +106,11 @@ def judge(store: Store, details: Details, by: str, change: Judgement) -> None:
 
 
 def withdraw(store: Store, case: Case, by: str, change: Withdrawal) -> None:
-    _require_revision(case, change)
+    require_revision(case, change)
     if not change.note:
         raise InvalidError("To withdraw the case, say why in the note.")
     verdict = _verdict(case, "withdrawn", None, {}, by, change.note)
     _give(store, case, verdict, Action.WITHDREW, {"state": State.WITHDRAWN, "agreed": None})
-
-
-def add_lab(store: Store, details: Details, by: str, change: LabResult) -> None:
-    """It replaces an earlier one for the same finding, which stays in the history."""
-    known = known_findings(manifest_of(store, details))
-    case = details.case
-    _require_revision(case, change)
-    if change.finding not in known:
-        raise InvalidError(f"A lab result is for one of: {', '.join(known)}.")
-    row = change.model_dump(exclude={"revision"}) | {
-        "case_id": case.id,
-        "was_flagged": change.finding in details.diagnosis.result.flagged,
-    }
-    words = f"{'Positive' if change.positive else 'Negative'} for {known[change.finding]}"
-    with store.writing() as db:
-        _advance(db, case, {})
-        db.execute(upsert(db, labs, row), row)
-        audit.log(db, by, Action.ADDED_LAB, case, ". ".join(filter(None, (words, change.test))))
 
 
 def ask_for_picture(store: Store, case: Case, by: str) -> None:
@@ -172,7 +156,7 @@ def _confirms(details: Details, found: set[str], *, is_complete: bool) -> bool:
     """A list of findings must keep every flagged one. A lone label says nothing of the others."""
     if flagged := set(details.diagnosis.result.flagged):
         return flagged <= found if is_complete else bool(flagged & found)
-    return bool(found) == bool(suggested(details))
+    return bool(found) == bool(_by_model(details))
 
 
 def _verdict(
@@ -196,18 +180,19 @@ def _give(
     store: Store, case: Case, verdict: Verdict, action: Action, values: dict[str, Any]
 ) -> None:
     with store.writing() as db:
-        _advance(db, case, values | {"verdict": verdict.model_dump_json()})
+        advance(db, case, values | {"verdict": verdict.model_dump_json(), "is_alert": False})
+        restate(db, case.id)
         if not replace(case, verdict=verdict).is_quietly_confirmed:
             notices.post(db, case)
         audit.log(db, verdict.by, action, case, f"{verdict.headline}\n{verdict.note}".strip())
 
 
-def _require_revision(case: Case, change: Change) -> None:
+def require_revision(case: Case, change: Change) -> None:
     if change.revision != case.revision:
         raise _conflict()
 
 
-def _advance(db: sa.Connection, case: Case, values: dict[str, Any]) -> None:
+def advance(db: sa.Connection, case: Case, values: dict[str, Any]) -> None:
     as_seen = cases.update().filter_by(id=case.id, revision=case.revision)
     advancing = as_seen.where(cases.c.state != State.ERASED).values(revision=case.revision + 1)
     if not db.execute(advancing.values(values)).rowcount:

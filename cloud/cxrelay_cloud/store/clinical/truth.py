@@ -4,13 +4,17 @@ from collections.abc import Iterable
 
 from cxrelay.calibration.films import Truth
 from cxrelay.findings import TUBERCULOSIS
+from cxrelay.labs import Lab, gravest
 from cxrelay.result import Verdict
-from cxrelay_cloud.store.cases import Details, Lab, State
+from cxrelay_cloud.store.cases import Details, State
 
 
 def by_lab(results: Iterable[Lab]) -> dict[str, bool]:
-    """Whether the laboratory found each finding that it has a result for."""
-    return {lab.finding: lab.positive for lab in results}
+    """Whether the laboratory found each finding that it has a result for.
+
+    A trace is positive. An invalid result says nothing, and nor does one that is struck out.
+    """
+    return {key: lab.positive for key, lab in gravest(results).items() if lab.positive is not None}
 
 
 def truth_of(details: Details, findings: Iterable[str]) -> Truth:

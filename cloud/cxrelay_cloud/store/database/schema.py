@@ -45,7 +45,8 @@ cases = sa.Table(
     _needed("site", sa.Text),
     _needed("device", sa.Text),
     _needed("received_at", Time),
-    _needed("week", sa.Integer),
+    _needed("day", sa.Text, ""),  # the film's, or else that of its arrival in UTC, as in ISO 8601
+    _needed("week", sa.Integer),  # of that day
     _needed("state", sa.Text, "open"),
     _needed("revision", sa.Integer, "1"),  # counts the changes that a clinician must have seen
     # Of the latest diagnosis
@@ -64,13 +65,25 @@ cases = sa.Table(
     _needed("notice", sa.BigInteger, "0"),
     sa.Column("spot_share", sa.Float),  # the site's, when the case came
     _needed("is_spot_check", sa.Boolean, "0"),
+    sa.Column("raised_edition", sa.Integer),  # the rescore that the clinic is told of
+    sa.Column("delivery", sa.Text),  # what was amiss with the last notice that was confirmed
+    _needed("follow_up", sa.BigInteger, "0"),  # the edition of the clinic's latest
+    _needed("is_unacknowledged", sa.Boolean, "0"),
+    # Of its standing, for lists and sums
+    sa.Column("found", sa.Text),  # as `flagged`; NULL while the model's result stands
+    _needed("asks_for_sputum", sa.Boolean, "0"),  # whatever has been tested since
+    _needed("is_alert", sa.Boolean, "0"),  # no clinician has acted on its positive lab result
     sa.UniqueConstraint("key", "site", "device", name="one_case_a_key"),
     sa.Index("cases_by_urgency", "state", "rank", "id"),
     sa.Index("cases_by_site_and_urgency", "site", "state", "rank", "id"),
     sa.Index("cases_by_time", "received_at", "id"),
     sa.Index("cases_by_state_and_time", "state", "received_at", "id"),
     sa.Index("cases_by_site_and_time", "site", "received_at", "id"),
-    sa.Index("cases_summed", "site", "week", "state", "rank", "agreed", "waited_s"),
+    sa.Index(
+        "cases_summed",
+        *("site", "week", "state", "rank", "agreed", "waited_s", "day", "asks_for_sputum"),
+    ),
+    sa.Index("cases_alerted", "is_alert", "id"),
 )
 
 diagnoses = sa.Table(
@@ -86,10 +99,26 @@ labs = sa.Table(
     "labs",
     metadata,
     _key("case_id", ID, "cases.id"),
-    _key("finding", sa.Text),
-    _needed("positive", sa.Boolean),
+    _key("lab_id", sa.Text),
+    _needed("finding", sa.Text),
+    _needed("outcome", sa.Text),
     _needed("test", sa.Text),
-    _needed("was_flagged", sa.Boolean),
+    _needed("specimen", sa.Text),
+    sa.Column("date", sa.Text),
+    _needed("at", Time),
+    _needed("struck_out", sa.Boolean, "0"),
+)
+
+# What clinics have recorded.
+steps = sa.Table(
+    "steps",
+    metadata,
+    _key("case_id", ID, "cases.id"),
+    _key("step_id", sa.Text),
+    _needed("kind", sa.Text),
+    _needed("at", Time),
+    _needed("detail", sa.Text),
+    _needed("struck_out", sa.Boolean, "0"),
 )
 
 # Only until a picture is whole.

@@ -1,0 +1,1 @@
+"""A laboratory's spreadsheet of results: reading it, and matching its rows to cases."""

@@ -1,0 +1,34 @@
+"""Template filters and functions for the clinic's page."""
+
+import os
+from datetime import datetime
+
+from cxrelay.labs import positives
+from cxrelay.next_step import call_back_words, is_urgent, next_step_words
+from cxrelay.result import Result, short_code
+from cxrelay.standing import Concern, concern_of
+from cxrelay_edge.storage.exam_log import Exam
+
+
+def patient(exam: Exam) -> str:
+    """DICOM's Family^Given^Middle as people write it, or the file's name where there is none."""
+    spellings = exam.identity.get("PatientName", "").split("=")
+    parts = ([part.strip() for part in spelling.split("^")] for spelling in spellings)
+    names = [", ".join(filter(None, (family, " ".join(rest).strip()))) for family, *rest in parts]
+    name = " / ".join(filter(None, names)) or os.fsencode(exam.name).decode(errors="replace")
+    return name or f"Case {short_code(exam.case or '')}"
+
+
+def local(moment: float | datetime) -> datetime:
+    return (moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment)).astimezone()
+
+
+def tone(result: Result) -> str:
+    """A headline's colour follows what it asks of the clinic, whoever gave it."""
+    if result.reason or (result.is_withdrawn and not positives(result.labs)):
+        return "refused"
+    return {Concern.NONE: "clear", Concern.REVIEW: "review"}.get(concern_of(result), "suspected")
+
+
+FILTERS = {each.__name__: each for each in (patient, local, tone, short_code)}
+FUNCTIONS = {each.__name__: each for each in (is_urgent, next_step_words, call_back_words)}
