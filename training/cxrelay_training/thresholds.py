@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cxrelay.calibration.fitting import MAX_WRONGLY_HIGH, MAX_WRONGLY_NAMED, MIN_AUC, MIN_CASES
 from cxrelay.calibration.weighted import at_false_positive_rate, at_sensitivity
 from cxrelay.findings import TUBERCULOSIS
 from cxrelay.model.manifest import Thresholds
@@ -16,11 +17,7 @@ SENSITIVITY = 0.90  # WHO's minimum for a tuberculosis triage test
 NAMING_SENSITIVITY = 0.75
 # A source can hold few films of other disease, on which a rare finding's score is raised a little.
 MIN_NAMED = 0.2
-MAX_WRONGLY_NAMED = 0.08  # of the films without a finding, diseased or not
-MAX_WRONGLY_HIGH = 0.01  # of the same films
 MAX_NORMAL_HIGH = 0.04  # the share of normal films that all high scores together may hold back
-# What a finding must show at an unseen hospital to be named.
-MIN_AUC, MIN_CASES = 0.80, 30
 
 
 class ScoredFilm(NamedTuple):
