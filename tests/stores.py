@@ -17,11 +17,12 @@ from cxrelay.findings import FINDINGS, screen_names
 from cxrelay.imaging.framing import Preprocessing
 from cxrelay.model.bundle import Bundle, write_bundle
 from cxrelay.model.bundle_ids import STEM_FILES
+from cxrelay.protocol.follow_ups import FollowUp, Step
 from cxrelay.protocol.messages import PicturePiece
 from cxrelay.protocol.topics import Address, Identity, Kind
 from cxrelay_cloud.store import cases
 from cxrelay_cloud.store.cases import NewCase
-from cxrelay_cloud.store.clinical import labs, pictures, reviews, worklist
+from cxrelay_cloud.store.clinical import follow_ups, labs, pictures, reviews, worklist
 from cxrelay_cloud.store.clinical.worklist import Filter
 from cxrelay_cloud.store.database import insert_new, schema
 
@@ -112,6 +113,15 @@ def strike_out(store, case, lab):
     details = now(store, case)
     change = labs.StrikingOut(revision=details.case.revision, lab=lab.id)
     labs.strike_out(store, details, "Reader", change)
+
+
+def follow_up(store, case, *kinds, detail="", taken_on=None):
+    """As its clinic would send it."""
+    at, number = datetime.now(UTC), next(_numbers)
+    steps = [Step(id=f"{next(_numbers):08x}", kind=kind, at=at, detail=detail) for kind in kinds]
+    told = FollowUp(case=case.key, edition=number, taken_on=taken_on, steps=steps)
+    follow_ups.file(store, case.address, told)
+    return told
 
 
 def webp(side=80, seed=0):

@@ -205,6 +205,6 @@ def short_code(case: str) -> str:
 
 
 def key_start(typed: str) -> str | None:
-    """The start of the key that a typed code gives, such as "case 7228-CF6O". None if it is none."""
+    """The start of the key that a typed code gives, such as "case 7228-CF6O", or None."""
     digits = re.sub(r"^\W*(case|code)|[\W_]", "", typed.lower()).translate(_AS_READ_OUT)
     return digits if re.fullmatch("[0-9a-f]{1,32}", digits) else None

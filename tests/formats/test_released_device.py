@@ -26,7 +26,7 @@ from cxrelay_cloud.store.fleet import devices
 from tests import processes
 from tests.films import another_chest, dataset, dicom
 from tests.processes import results_in, wait_for
-from tests.stores import everything, judge, now
+from tests.stores import add_lab, everything, judge, now, strike_out
 
 pytestmark = pytest.mark.slow
 
@@ -138,13 +138,19 @@ def test_a_released_device_is_served_by_a_cloud_that_never_ran_the_release(run, 
     verdict = wait_for(lambda: clinic.result("film.dcm")["verdict"])  # at its next heartbeat
     assert (verdict["label"], verdict["headline"]) == ("tuberculosis", headline)
 
+    with open_store(Settings(state=cloud["state"])) as store:
+        lab = add_lab(store, case, "tuberculosis", "trace")
+        wait_for(lambda: "(trace); call the patient back" in clinic.page())
+        strike_out(store, case, lab)
+        wait_for(lambda: "struck out" in clinic.result("film.dcm")["headline"])
+
 
 def test_a_released_device_reads_each_kind_of_rewording(clinic, mosquitto, monkeypatch):
     class LaterNotice(Notice):
         culture: str = ""
 
-    def as_verdict(notice, model_headline):
-        words = {"headline": notice.culture, "model_headline": model_headline, "note": ""}
+    def as_verdict(notice, model):
+        words = {"headline": notice.culture, "model_headline": model.headline, "note": ""}
         at = "2026-01-01T00:00:00Z"
         return Verdict(outcome="overruled", label="pneumothorax", by="Lab", at=at, **words)
 
@@ -181,7 +187,7 @@ def test_a_released_device_reads_each_kind_of_rewording(clinic, mosquitto, monke
 
         for number, reads in ((9, 2), (8, 1)):  # the first is wrongly worded for a newer device
             notice = LaterNotice(case=sent_on["case"], number=number, culture="Call back")
-            link.publish(HERE.topic(Kind.NOTICE), vocabulary.notice_for(reads, notice, "").pack())
+            link.publish(HERE.topic(Kind.NOTICE), vocabulary.notice_for(reads, notice, Result(**sent_on)).pack())
         assert json.loads(wait_for(lambda: receipts.receive(1)).payload)["number"] == 8
         wait_for(lambda: clinic.result("errand.dcm")["headline"] == "Call back")
         wait_for(lambda: "pneumothorax" in clinic.reports())

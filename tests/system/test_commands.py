@@ -30,6 +30,7 @@ RESULT_KEYS = {
     *("file", "case", "status", "reason", "headline", "label", "probabilities", "abnormality"),
     *("flagged", "needs_review", "provisional", "payload_bytes", "features_sha256", "bundle"),
     *("review_reasons", "previous_headline", "verdict", "findings", "next_step", "profile"),
+    *("labs", "overridden_verdict"),
 }
 
 

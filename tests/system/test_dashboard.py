@@ -111,7 +111,7 @@ def test_a_verdict_waits_for_a_device_that_is_off(
     start_edge(site=MARKUP)
     wait_for(
         lambda: (
-            results_in(tmp_path)["Jane Doe.png"]["headline"] == "Clinician overrules: no finding"
+            results_in(tmp_path)["Jane Doe.png"]["headline"] == "Clinician clears the film: no finding"
         )
     )
 
@@ -271,6 +271,7 @@ def test_a_case_is_found_given_a_lab_result_withdrawn_and_erased(site, store, pa
     page.get_by_role("row", name=short_code(case.key)).click()
 
     page.get_by_text("Add a lab result").click()
+    page.locator("[data-keep=lab] [name=finding]").select_option("tuberculosis")
     page.get_by_label("Result").select_option("Negative")
     page.get_by_role("button", name="Save result").click()
     expect(page.locator("#labs")).to_contain_text("Negative for tuberculosis")
@@ -301,6 +302,7 @@ def test_every_page_is_accessible_fits_a_phone_and_shows_markup_as_text(
         "programme",
         "users",
         "sites",
+        "labs",
         "audit",
         "account",
         "login",

@@ -12,6 +12,5 @@ def attachment(
     parts = "cxrelay", subject, site or "all sites", *(days or ["all days"])
     name = f"{re.sub(r'\W+', '-', ' '.join(parts))}.{suffix}"
     in_ascii = re.sub(r"[^ -~]", "_", name)
-    return {
-        "Content-Disposition": f"attachment; filename=\"{in_ascii}\"; filename*=UTF-8''{quote(name)}"
-    }
+    names = f"filename=\"{in_ascii}\"; filename*=UTF-8''{quote(name)}"
+    return {"Content-Disposition": f"attachment; {names}"}

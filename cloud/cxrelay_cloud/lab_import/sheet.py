@@ -77,8 +77,8 @@ def _cells(text: str) -> dict[int, dict[str, str]]:
         reader = csv.reader(StringIO(text, ""), delimiter=separator, skipinitialspace=True)
         for headings in islice(reader, MOST_TITLE_ROWS):
             if places := _places(headings):
-                rows = {reader.line_num: _picked(row, places) for row in reader if row != headings}
-                return {line: row for line, row in rows.items() if any(row.values())}
+                rows = ((reader.line_num, _picked(it, places)) for it in reader if it != headings)
+                return {line: row for line, row in rows if any(row.values())}
     raise InvalidError(
         "No row of headings was found. Save the sheet as CSV, with a column `result`, and a "
         "column `case` or `specimen`."

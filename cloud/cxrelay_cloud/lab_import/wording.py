@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from typing import Literal
 
 from cxrelay.errors import InvalidError
@@ -85,5 +85,5 @@ def date_of(text: str, order: DateOrder) -> date | None:
     first = "%d %m" if order == "day-first" else "%m %d"
     for form in (f"{first} %Y", f"{first} %y") if _NUMERIC.fullmatch(day) else _SPELT:
         with suppress(ValueError):
-            return datetime.strptime(" ".join(re.findall(r"\w+", day)), form).date()
+            return date.strptime(" ".join(re.findall(r"\w+", day)), form)
     raise ValueError(f"“{text}” is no date: write it as 2027-01-31")

@@ -20,7 +20,8 @@ def patient(exam: Exam) -> str:
 
 
 def local(moment: float | datetime) -> datetime:
-    return (moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment)).astimezone()
+    seconds = moment.timestamp() if isinstance(moment, datetime) else moment
+    return datetime.fromtimestamp(seconds).astimezone()
 
 
 def tone(result: Result) -> str:

@@ -154,16 +154,13 @@ class ExamLog:
     def _exams(self, query: str, *values: Any, **named: Any) -> list[Exam]:
         with self._database.transaction() as db:
             rows = db.execute(query, named or values).fetchall()
-        return [
-            Exam(
-                number,
-                os.fsdecode(name),
-                json.loads(identity),
-                *rest,
-                Progress(steps, alerts, seen),
-            )
-            for number, name, identity, *rest, steps, alerts, seen in rows
-        ]
+        return list(map(_exam, rows))
+
+
+def _exam(row: Any) -> Exam:
+    number, name, identity, taken, age, key, result, is_name_only, taken_on, *progress = row
+    whose = number, os.fsdecode(name), json.loads(identity)
+    return Exam(*whose, taken, age, key, result, is_name_only, taken_on, Progress(*progress))
 
 
 def _erase_pictures(db: sqlite3.Connection, key: str | None) -> None:

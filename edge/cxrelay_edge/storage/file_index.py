@@ -25,8 +25,8 @@ class SourceFile(NamedTuple):
         day, hour = (self.identity.get(f"Study{it}", "") for it in ("Date", "Time"))
         digits = day.replace(".", "").replace("-", "") + (hour.replace(":", "")[:4] or "1200")
         with suppress(ValueError, OverflowError):
-            stated = datetime.strptime(digits.ljust(12, "0"), "%Y%m%d%H%M")
-            if stated.date() >= datetime.fromtimestamp(now).date():
+            stated = datetime.strptime(digits.ljust(12, "0"), "%Y%m%d%H%M").astimezone()
+            if stated.date() >= datetime.fromtimestamp(now).astimezone().date():
                 return now  # the order of arrival is surer than another machine's clock
             if stated.timestamp() > EARLIEST:
                 return stated.timestamp()

@@ -72,7 +72,7 @@ class FollowUps:
             raise InvalidError(f"A specimen id is plain text of at most {MAX_SPECIMEN} characters.")
         with self._transaction() as db:
             steps = _progress(db, case).steps
-            today = [it for it in steps if it.at.astimezone().date() == date.today()]
+            today = [it for it in steps if it.at.astimezone().date() == _day(time.time())]
             if any((it.kind, it.detail, it.struck_out) == (kind, specimen, False) for it in today):
                 return
             if len(steps) >= MOST_STEPS:
@@ -137,7 +137,7 @@ class FollowUps:
 def begin(db: sqlite3.Connection, key: str, taken: float) -> None:
     """`taken` is the film's time. A film that comes again keeps its first."""
     query = "INSERT OR IGNORE INTO follow_ups (key, taken_on) VALUES (?, ?)"
-    db.execute(query, [key, date.fromtimestamp(taken).isoformat()])
+    db.execute(query, [key, _day(taken).isoformat()])
     check_date(db, key)
 
 
@@ -167,6 +167,10 @@ def _progress(db: sqlite3.Connection, key: str) -> Progress:
     if not (row := db.execute(query, [key]).fetchone()):
         raise InvalidError("The device knows no such case.")
     return Progress(*row)
+
+
+def _day(moment: float) -> date:
+    return datetime.fromtimestamp(moment).astimezone().date()
 
 
 def _step(kind: StepKind, detail: str) -> Step:

@@ -33,7 +33,9 @@ CHANGE = {
     "note": "so",
     "finding": "covid",
     "positive": True,
+    "lab": "0",
 }
+LAB = {key: CHANGE[key] for key in ("revision", "finding", "positive")}  # it takes no other key
 
 
 @pytest.fixture
@@ -51,7 +53,8 @@ def call(browser, program, method, path, case_id):
     """As the route is meant to be called."""
     path = re.sub(r"\{\w+\}", str(case_id), path)
     if path.startswith("/api/") and path != "/api/docs":
-        return program.request(method, path, json=CHANGE if method == "POST" else None)
+        body = LAB if path.endswith("/lab") else CHANGE
+        return program.request(method, path, json=body if method == "POST" else None)
     return browser.get(path) if method == "GET" else browser.submit(path, "/login", **CHANGE)
 
 
@@ -138,7 +141,7 @@ def test_each_role_can_do_only_its_part(site, store):
     case = add(store)
     for role, allowed in {
         "viewer": [],
-        "clinician": ["verdict", "lab", "withdrawal", "picture-request"],
+        "clinician": ["verdict", "lab", "lab-strike-out", "withdrawal", "picture-request"],
     }.items():
         browser, program = site.browser(user := site.user(role)), site.program(user)
         for method, path in ROUTES:
@@ -148,6 +151,13 @@ def test_each_role_can_do_only_its_part(site, store):
                 may = path.rpartition("/")[2] in allowed
                 assert (status != 403) == may or (path, status) == ("/users", 422), (role, path)
     assert site.program(site.user("admin")).delete(f"/api/cases/{case.id}").status_code == 204
+
+
+def test_the_released_lab_body_is_taken_and_an_unknown_field_is_refused(site, store):
+    path, program = f"/api/cases/{add(store).id}/lab", site.program(site.user())
+    assert "specimem" in program.post(path, json=LAB | {"specimem": "1"}).json()["detail"]
+    (lab,) = program.post(path, json=LAB | {"test": "PCR"}).json()["labs"]
+    assert lab.items() >= {"finding": "covid", "positive": True, "test": "PCR"}.items()
 
 
 def test_a_post_needs_the_forms_token_or_an_api_token(site, store):

@@ -99,7 +99,7 @@ def test_fhir_is_valid_and_final_only_once_a_clinician_has_spoken(store):
         None,
         "Dr <b>",
     )
-    assert reports[2].conclusion == "Clinician overrules: another abnormality\nA mass"
+    assert reports[2].conclusion == "Clinician finds: another abnormality\nA mass"
     scores = [entries[each.reference] for each in reports[0].result]
     assert [float(each.valueQuantity.value) for each in scores] == [96, *[0] * 6, 99.9]
     assert [each.interpretation[0].coding[0].code for each in scores[1:]] == [

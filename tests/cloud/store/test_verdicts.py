@@ -31,9 +31,9 @@ def settings(new_settings):
             "tuberculosis",
             "sputum_test",
         ),
-        ("two flagged", ["effusion"], "overrules: pleural effusion", "effusion", "clinician"),
+        ("two flagged", ["effusion"], "finds: pleural effusion", "effusion", "clinician"),
         ("two flagged", "effusion", "confirms: pleural effusion", "effusion", "sputum_test"),
-        ("two flagged", [], "overrules: no finding", "normal", "none"),
+        ("two flagged", [], "clears the film: no finding", "normal", "none"),
         (
             "urgent",
             ["other", "pneumothorax"],
@@ -42,9 +42,9 @@ def settings(new_settings):
             "clinician",
         ),
         ("urgent", "@other", "confirms: another abnormality", None, "clinician"),
-        ("urgent", "normal", "overrules: no finding", "normal", "none"),
+        ("urgent", "normal", "clears the film: no finding", "normal", "none"),
         ("passed", [], "confirms: no finding", "normal", "none"),
-        ("passed", "tuberculosis", "overrules: tuberculosis", "tuberculosis", "sputum_test"),
+        ("passed", "tuberculosis", "finds: tuberculosis", "tuberculosis", "sputum_test"),
     ],
 )
 def test_the_next_step_follows_the_verdict_and_the_scores_stay_the_models(
@@ -71,7 +71,7 @@ def test_confirming_another_name_keeps_the_sputum_test_even_on_a_released_device
     assert (before.flagged, before.next_step) == (("pneumonia",), "sputum_test")
     verdict = judge(store, case, ["pneumonia"], "").verdict
     assert now(store, case).record.next_step == "sputum_test"
-    told = notice_for(1, Notice(case=case.key, number=1, verdict=verdict), before.headline)
+    told = notice_for(1, Notice(case=case.key, number=1, verdict=verdict), before)
     assert told.verdict.headline == "Clinician confirms: pneumonia; test sputum"
     assert b"keeps_sputum_test" not in told.pack()
 

@@ -23,6 +23,7 @@ from cxrelay.protocol.vocabulary import (
 from cxrelay.result import Result, Review, Verdict
 
 CASE = "a" * 32
+CLEAR = Result(case=CASE, status="ok", headline="Clear")
 
 
 class LaterNotice(Notice):
@@ -34,8 +35,8 @@ def verdict(headline, model_headline="Clear", note="", by="Laboratory"):
     return Verdict(outcome="overruled", label=None, at=datetime(2026, 1, 1, tzinfo=UTC), **words)
 
 
-def positive(notice, model_headline):
-    return verdict("Culture positive", model_headline) if "positive" in notice.cultures else None
+def positive(notice, model):
+    return verdict("Culture positive", model.headline) if "positive" in notice.cultures else None
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -106,16 +107,16 @@ def test_a_device_keeps_the_rewording_if_the_original_is_beyond_it():
 def test_a_new_key_of_a_notice_reaches_an_older_device_as_a_verdict_that_keeps_the_clinicians():
     judged = verdict("No finding", note="An old scar", by="Reader")
     notice = LaterNotice(case=CASE, number=1, verdict=judged, cultures=("positive",))
-    told = read_notice(notice_for(1, notice, "Clear").pack())
+    told = read_notice(notice_for(1, notice, CLEAR).pack())
     assert (told.format, told.verdict.headline) == (1, "Culture positive")
     assert told.verdict.note == "No finding (Reader)\nAn old scar"
     calm = notice.model_copy(update={"cultures": ("negative",)})
-    assert read_notice(notice_for(1, calm, "Clear").pack()).verdict == judged
+    assert read_notice(notice_for(1, calm, CLEAR).pack()).verdict == judged
 
 
 @pytest.mark.parametrize(("cultures", "needs"), [(("positive",), 2), ((), 1)])
 def test_a_notice_has_a_later_format_only_if_it_uses_a_later_key(cultures, needs):
-    notice = notice_for(3, LaterNotice(case=CASE, number=1, cultures=cultures), "Clear")
+    notice = notice_for(3, LaterNotice(case=CASE, number=1, cultures=cultures), CLEAR)
     sent = json.loads(notice.pack())
     assert (sent["format"], sent["verdict"], "cultures" in sent) == (needs, None, needs == 2)
 
@@ -124,7 +125,7 @@ def test_a_notice_has_a_later_format_only_if_it_uses_a_later_key(cultures, needs
 def test_a_new_key_of_a_verdict_goes_only_to_a_device_that_reads_it(reads):
     judged = verdict("Effusion; a mass").model_copy(update={"findings": ("effusion", "other")})
     sent = json.loads(
-        notice_for(reads, LaterNotice(case=CASE, number=1, verdict=judged), "").pack()
+        notice_for(reads, LaterNotice(case=CASE, number=1, verdict=judged), CLEAR).pack()
     )
     assert (sent["format"], sent["verdict"]["headline"]) == (reads, judged.headline)
     assert judged.model_fields_set - sent["verdict"].keys() == (

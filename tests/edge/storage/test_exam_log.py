@@ -34,7 +34,7 @@ def erase_after(database, spool, monkeypatch):
 
     def wait_and_erase(days):
         database._born -= days * DAY_S
-        retention.erase_expired(database, spool, 30, Event())
+        retention.erase_expired(database, spool, 30, 180, Event())
 
     return wait_and_erase
 

@@ -49,12 +49,12 @@ def test_a_verdict_that_comes_while_a_file_is_written_is_written_too(outbox, tel
     assert write(outbox)["a.png"].headline == "later"
 
 
-def test_a_verdict_brings_an_old_exam_back_to_todays_page(outbox, database, tell):
+def test_a_verdict_brings_an_old_exam_back_among_the_late_ones(outbox, database, tell):
     with database.transaction() as db:
         db.execute("UPDATE exams SET age = -1e6")
-    assert ExamLog(database).recent(100, 10, 10) == []
+    assert ExamLog(database).late(100, 10, 10) == []
     tell(1, verdict=verdict("late"))
-    assert [exam.result.headline for exam in ExamLog(database).recent(100, 10, 10)] == ["late"]
+    assert [exam.result.headline for exam in ExamLog(database).late(100, 10, 10)] == ["late"]
 
 
 def test_a_notice_waits_for_its_cases_answer_and_an_unknown_case_is_owned_up_to(outbox, tell):

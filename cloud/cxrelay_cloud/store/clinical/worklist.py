@@ -35,13 +35,13 @@ class Filter(BaseModel):
     site: Line | None = None
     finding: Line | None = Field(
         None,
-        description=f"By the standing: a finding; `{URGENT}` for urgent cases; `{REVIEW}` for those in "
-        f"review with no finding named; or `{NONE}` for those with none.",
+        description=f"By the standing: a finding; `{URGENT}` for urgent cases; `{REVIEW}` for "
+        f"those in review with no finding named; or `{NONE}` for those with none.",
     )
     state: Literal["open", "reviewed", "withdrawn", "all"] = Field(
         "all",
-        description="`open` lists the most urgent first, led by cases of any state with a new positive "
-        "lab result; the others, the newest first.",
+        description="`open` lists the most urgent first, led by cases of any state with a new "
+        "positive lab result; the others, the newest first.",
     )
     since: date | None = Field(None, description="The first day, in UTC.")
     until: date | None = Field(None, description="The last day, in UTC.")

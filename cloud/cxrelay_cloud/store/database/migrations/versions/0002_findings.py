@@ -53,14 +53,15 @@ def upgrade() -> None:
 
 
 def _add_follow_ups() -> None:
-    for column in (
+    columns: tuple[sa.Column[Any], ...] = (
         sa.Column("day", sa.Text(), server_default="", nullable=False),
         sa.Column("raised_edition", sa.Integer()),
         sa.Column("delivery", sa.Text()),
         sa.Column("follow_up", sa.BigInteger(), server_default="0", nullable=False),
         sa.Column("found", sa.Text()),
         *map(_flag, ("is_unacknowledged", "asks_for_sputum", "is_alert")),
-    ):
+    )
+    for column in columns:
         op.add_column("cases", column)
     op.drop_index("cases_summed", "cases")
     op.execute(
