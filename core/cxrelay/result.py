@@ -19,6 +19,7 @@ class Review(StrEnum):
     TRIAL = "trial_bundle"
     URGENT = "urgent"
     ABNORMAL = "abnormal"
+    LUNG_IN_DOUBT = "lung_in_doubt"
     SUSPECTED_BEFORE = "suspected_before"
     CHILD = "under_15"
     OUT_OF_DISTRIBUTION = "unfamiliar"
@@ -29,6 +30,7 @@ REVIEW_WORDS = {
     Review.TRIAL: "untrained trial model",
     Review.URGENT: "abnormal film, urgent",
     Review.ABNORMAL: "abnormal film",
+    Review.LUNG_IN_DOUBT: "part of a lung may be missing",
     Review.SUSPECTED_BEFORE: "suspected at first",
     Review.CHILD: "patient under 15",
     Review.OUT_OF_DISTRIBUTION: "film unlike the training data",

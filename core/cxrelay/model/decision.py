@@ -18,6 +18,7 @@ def decide(
     *,
     under_15: bool,
     suspected_before: bool = False,
+    lung_in_doubt: bool = False,
 ) -> Result:
     prediction = scores.stacked
     is_trial = manifest.purpose == "trial"
@@ -30,6 +31,7 @@ def decide(
         Review.TRIAL: is_trial,
         Review.URGENT: PNEUMOTHORAX in (*high, *flagged),
         Review.ABNORMAL: abnormal and not flagged,
+        Review.LUNG_IN_DOUBT: lung_in_doubt,
         Review.SUSPECTED_BEFORE: suspected_before and not flagged,
         Review.CHILD: under_15,
         Review.OUT_OF_DISTRIBUTION: scores.ood_score > 1,

@@ -36,6 +36,7 @@ class Diagnoser:
             manifest,
             under_15=message.under_15,
             suspected_before=message.suspected_before,
+            lung_in_doubt=message.lung_in_doubt,
         ).model_copy(
             update={
                 "case": message.case,

@@ -12,6 +12,7 @@ from cxrelay.model import bundle as parts
 from cxrelay.model.bundle import Bundle
 from cxrelay.model.manifest import Outputs
 from cxrelay.model.ood import ood_score
+from cxrelay.runtime.known_answer import checked_model
 from cxrelay.runtime.litert import Model
 
 Floats = NDArray[np.float32]
@@ -53,7 +54,7 @@ class Scorer:
         self._outputs = bundle.manifest.outputs
         files = {name: parts.member_file(name) for name in bundle.manifest.members}
         self._members = {
-            name: Model(bundle.read(file))
+            name: checked_model(bundle.read(file), name)
             for name, file in ({"head": parts.HEAD} if offline else files).items()
         }
         self._stacker = Model(bundle.read(parts.HEAD_STACKER if offline else parts.STACKER))

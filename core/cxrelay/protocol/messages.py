@@ -26,8 +26,8 @@ _CHECKSUM = struct.Struct(">I")
 _FEATURES = struct.Struct(">8s4HB")
 _PIECE = struct.Struct(">BB")
 _BOX_STEPS = 0xFFFF
-_UNDER_15, _SUSPECTED_BEFORE = 1, 2  # flags
-KNOWN_FLAGS = _UNDER_15 | _SUSPECTED_BEFORE
+_UNDER_15, _SUSPECTED_BEFORE, _LUNG_IN_DOUBT = 1, 2, 4  # flags
+KNOWN_FLAGS = _UNDER_15 | _SUSPECTED_BEFORE | _LUNG_IN_DOUBT
 # How the first release's worker refuses what it should hold.
 _REFUSED_AS_TOO_NEW = ("The message has format ", "The message sets a flag ")
 
@@ -40,10 +40,12 @@ class Features:
     coded: bytes
     under_15: bool = False
     suspected_before: bool = False  # by a provisional result that the clinic has seen
+    lung_in_doubt: bool = False  # part of one may be cut off or blank
 
     def pack(self) -> bytes:
         edges = (round(edge * _BOX_STEPS) for edge in self.box)
         flags = _UNDER_15 * self.under_15 | _SUSPECTED_BEFORE * self.suspected_before
+        flags |= _LUNG_IN_DOUBT * self.lung_in_doubt
         return _seal(self.case, _FEATURES.pack(self.stem, *edges, flags) + self.coded)
 
     @classmethod
@@ -62,6 +64,7 @@ class Features:
             body[_FEATURES.size :],
             bool(flags & _UNDER_15),
             bool(flags & _SUSPECTED_BEFORE),
+            bool(flags & _LUNG_IN_DOUBT),
         )
 
 

@@ -61,6 +61,7 @@ _TO_DO = {NextStep.SPUTUM_TEST: _TEST_SPUTUM}  # a released headline implies the
 # One row for each. `since` is one more than that of the last release. Rows are never removed.
 ADDITIONS: list[Addition] = [
     NewReason(2, Review.URGENT),
+    NewReason(2, Review.LUNG_IN_DOUBT),
     NewResultKey(2, "findings"),
     NewResultKey(2, "next_step", lambda result: _TO_DO.get(result.next_step)),
     NewVerdictKey(2, "findings"),

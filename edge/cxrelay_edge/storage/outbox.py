@@ -96,6 +96,17 @@ class Outbox:
             if advance(db, case, Event.HOLD):
                 queue.hold_features(db, case)
 
+    def reword_for_0_1(self, case: str) -> bool:
+        """0.1 knows no doubt about a lung, but takes a suspicion to a clinician just as well."""
+        with self._transaction() as db:
+            is_waiting = (state_of(db, case), Event.ANSWER) in TRANSITIONS
+            if not is_waiting or not (sent := queue.queued_features(db, case)).lung_in_doubt:
+                return False
+            urgency = urgency_of(Result.model_validate_json(_column(db, case, "provisional")))
+            reworded = replace(sent, lung_in_doubt=False, suspected_before=True)
+            queue.enqueue_features(db, reworded, urgency)
+            return True
+
     def answer(self, case: str, result: Result, heat_map: HeatMap | None = None) -> None:
         """Keep a case's first answer, and queue its picture if a clinician has to look."""
         with self._transaction() as db:
@@ -180,4 +191,4 @@ def _shown_provisional(db: sqlite3.Connection, key: str) -> Result | None:
 
 def _telling_of(shown: Result | None, features: Features) -> Features:
     """The message, saying whether the clinic has seen a suspicion."""
-    return replace(features, suspected_before=shown is not None and shown.is_suspicion)
+    return replace(features, suspected_before=True) if shown and shown.is_suspicion else features

@@ -116,6 +116,8 @@ class Sender:
             self._on_result()
 
     def _take_reply(self, reply: Reply) -> None:
+        if reply.is_too_new_for_cloud and self._outbox.reword_for_0_1(reply.case):
+            return
         if reply.status == "held" or reply.is_too_new_for_cloud:
             log.warning("Case %s is held. %s", short_code(reply.case), reply.reason)
             if reply.to is Kind.FEATURES:

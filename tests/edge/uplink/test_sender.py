@@ -100,6 +100,15 @@ def test_a_notice_that_is_too_new_is_not_confirmed_and_can_come_again(cloud, out
     assert (write(outbox)["a.png"].headline, health.faults) == (VERDICT["headline"], [])
 
 
+def test_a_doubt_reaches_the_released_cloud_as_a_suspicion(cloud, outbox):
+    add(outbox, "b.png", doubted := replace(B, lung_in_doubt=True))
+    assert doubted.pack() in payloads(outbox)
+    refusal = json.loads((RELEASED / "reply-to-later-flag").read_bytes())
+    cloud.say(Kind.REPLY, **refusal | {"case": B.case})
+    outbox.show_provisional(0)
+    assert set(payloads(outbox)) == {A.pack(), replace(B, suspected_before=True).pack()}
+
+
 @pytest.mark.parametrize("name", ["reply-to-later-format", "reply-to-later-flag"])
 def test_what_a_released_worker_refuses_as_too_new_is_kept(cloud, outbox, health, name):
     refusal = json.loads((RELEASED / name).read_bytes()) | {"case": A.case}
