@@ -2,16 +2,22 @@
 
 import statistics
 import time
+from collections.abc import Iterator
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
+import pydicom
+from PIL import Image
+from pydicom import uid
 
 from benchmarks.rig.clinic import open_clinic, open_cloud, open_pacs
 from benchmarks.rig.figures import json_option, show
 from benchmarks.rig.films import film, jpeg, large_dicom
 from benchmarks.rig.servers import wait_for
 from benchmarks.rig.slow_link import SlowLink
+from cxrelay.imaging.image_file import image_file
 from cxrelay.model.bundle import Bundle
 from cxrelay.runtime.allocator import return_freed_memory
 from cxrelay.settings.schema import BrokerSettings
@@ -20,6 +26,8 @@ from cxrelay_edge.analysis.encoder import open_encoder
 from cxrelay_edge.capture.folder import Arrival
 
 LARGE_FILMS = 7
+LARGEST_SIDE = 8000
+SYNTAXES = {"dicom": uid.ExplicitVRLittleEndian, "deflated": uid.DeflatedExplicitVRLittleEndian}
 
 
 def seconds_a_large_film(contents: list[bytes]) -> float:
@@ -36,6 +44,19 @@ def seconds_a_large_film(contents: list[bytes]) -> float:
             times.append(time.perf_counter() - started)
             assert isinstance(analysis, Analysis)
     return statistics.median(times)
+
+
+def largest_films() -> Iterator[tuple[str, bytes]]:
+    dataset = pydicom.dcmread(BytesIO(large_dicom(0)))
+    deep = Image.fromarray(dataset.pixel_array).resize((LARGEST_SIDE,) * 2)
+    dataset.Rows = dataset.Columns = LARGEST_SIDE
+    dataset.PixelData = deep.tobytes()
+    for kind, syntax in SYNTAXES.items():
+        dataset.file_meta.TransferSyntaxUID = syntax
+        dataset.save_as(file := BytesIO())
+        yield kind, file.getvalue()
+    yield "png", image_file(deep, "PNG", compress_level=1)
+    yield "jpeg", image_file(film(0, 224).resize(deep.size).convert("RGB"), "JPEG")
 
 
 @click.command(help=__doc__)
@@ -70,6 +91,11 @@ def main(as_json: bool, backlog: int) -> None:
             clinic.seconds_to_results(large, LARGE_FILMS)
             wait_for(lambda: len(stored) >= 2 * LARGE_FILMS)  # a report and a heat map each
             figures["peak_with_pacs_mb"] = clinic.megabytes("VmHWM")
+        for kind, content in largest_films():
+            with open_clinic(broker) as clinic:
+                clinic.drop(kind, content)
+                clinic.wait_for_all([kind])
+                figures[f"peak_64_megapixel_{kind}_mb"] = clinic.megabytes("VmHWM")
     show(figures, as_json)
 
 

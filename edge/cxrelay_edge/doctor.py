@@ -8,7 +8,6 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 from cryptography import x509
 from cryptography.x509.oid import NameOID
 from pydantic import ValidationError
@@ -21,9 +20,7 @@ from cxrelay.network.connection import tls_context
 from cxrelay.network.link import Link
 from cxrelay.protocol.status import Pong
 from cxrelay.protocol.topics import Address, Kind
-from cxrelay.runtime.litert import Model
 from cxrelay.settings.schema import Settings
-from cxrelay_edge.analysis.backends import open_stem
 from cxrelay_edge.analysis.encoder import open_encoder
 from cxrelay_edge.analysis.picture import PictureMaker
 from cxrelay_edge.health import Health
@@ -56,15 +53,10 @@ class Doctor:
         return f"{self._bundle.id} is whole."
 
     def backend(self) -> str:
-        tflite, name = self._bundle.read(STEM), self._settings.backend
-        reference = Model(tflite, exact=True)
-        image = np.random.default_rng(0).integers(-128, 128, reference.input_shape, np.int8)
-        with open_stem(name, tflite, self._settings.serial_port) as stem:
-            if not np.array_equal(stem(image), reference(image)):
-                raise CxrelayError(
-                    f"{name} gives wrong bytes. Install cxrelay again, or set another backend."
-                )
-        return f"{name} gives the reference's bytes."
+        name = self._settings.backend
+        with open_encoder(self._bundle, name, self._settings.serial_port):
+            Diagnoser(self._bundle, offline=True)
+        return f"{name} gives the reference's bytes, and the head its known answer."
 
     def folders(self) -> str:
         for key, need in {"watch": os.R_OK, "results": os.W_OK, "state": os.W_OK}.items():

@@ -3,13 +3,16 @@
 One thread does all this, so a result can never be written for a file that was replaced meanwhile.
 """
 
+import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from threading import Event
 
+from pydicom.uid import generate_uid
+
 from cxrelay.errors import RefusedError
-from cxrelay.result import Result
+from cxrelay.result import Result, short_code
 from cxrelay.runtime.services import POLL_S
 from cxrelay_edge.analysis.analyser import Analyser
 from cxrelay_edge.capture.folder import Arrival, WatchedFolder
@@ -18,6 +21,8 @@ from cxrelay_edge.health import Health
 from cxrelay_edge.results.files import ResultFiles
 from cxrelay_edge.storage.file_index import SourceFile
 from cxrelay_edge.storage.outbox import Outbox
+
+log = logging.getLogger(__name__)
 
 SETTLE_S = 0.5  # a file is read once it has not changed for this long
 PATIENCE_S = 3.0  # and refused only after this long, in case its copy has just stalled
@@ -85,7 +90,7 @@ class Intake:
             return  # it changed under us, or its share went away; it comes round again
         file = SourceFile(name, signature, identity)
         if not isinstance(analysis, RefusedError):
-            self.outbox.add_film(file, analysis)
+            self.outbox.add_film(_in_a_study(file, analysis.features.case), analysis)
             self.on_case()
         elif is_final:
             self.outbox.add_refusal(file, Result.refusal(str(analysis)))
@@ -96,3 +101,15 @@ class Intake:
             self.folder.taken[name] = signature
         else:
             self.spool.mark_taken(arrival)
+
+
+def _in_a_study(file: SourceFile, case: str) -> SourceFile:
+    """A report to a PACS needs a study, so a DICOM film that names none gets one of its own."""
+    if not file.identity or "StudyInstanceUID" in file.identity:
+        return file
+    log.warning(
+        "Case %s has no Study Instance UID. Any report to a PACS goes into a study of its own.",
+        short_code(case),
+    )
+    study = generate_uid(entropy_srcs=[case, file.identity.get("SOPInstanceUID", "")])
+    return file._replace(identity=file.identity | {"StudyInstanceUID": study})

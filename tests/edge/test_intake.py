@@ -9,6 +9,7 @@ from threading import Event
 from types import SimpleNamespace
 
 import pytest
+from pydicom.uid import UID
 
 from cxrelay.protocol.messages import named_case
 from cxrelay.result import Result
@@ -155,3 +156,11 @@ def test_two_images_under_one_uid_each_get_a_result_inside_the_results_folder(de
     wait_for(lambda: not device.spool.waiting and not device.outbox.files.unwritten())
     names = [path.name for path in (tmp_path / "dicom").iterdir()]
     assert [name.partition("-")[0] for name in names] == ["1.2.3"] * 2
+
+
+def test_a_dicom_film_with_no_study_gets_one_for_its_report(device, tmp_path, caplog):
+    (tmp_path / "film").write_bytes(dicom(dataset(another_chest(0), StudyInstanceUID="")))
+    device.answer()
+    (exam,) = device.outbox.exams.recent(600, 10, 10)
+    assert UID(exam.identity["StudyInstanceUID"]).is_valid
+    assert "no Study Instance UID" in caplog.text

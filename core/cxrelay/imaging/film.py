@@ -1,11 +1,12 @@
 """A film: one X-ray image, as grey levels in which dense tissue is bright. And its limits."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import Image
 
 from cxrelay.errors import RefusedError
 
@@ -13,6 +14,7 @@ from cxrelay.errors import RefusedError
 MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 512_000_000
 MIN_SIDE = 128
+STRIP_ROWS = 64  # so that a wide copy of them stays in the processor's cache
 
 NOT_NUMBERS = "The image holds values that are not numbers."
 
@@ -22,9 +24,12 @@ class Film:
     pixels: NDArray[Any]  # in the narrowest type that holds them, as a film can be large
     patient_id: str = ""
     under_15: bool = False  # only a DICOM header can say so
+    pixel_aspect: float = 1  # a pixel's height over its width
+    turn: Image.Transpose | None = None  # what a header says would set it upright
+    tinted: bool = False  # as a photograph is
 
 
-def check_size(width: int, height: int, frames: int) -> None:
+def check_size(width: int, height: int, frames: int, pixel_aspect: float = 1) -> None:
     """Refuse from the header, before any pixel is decoded."""
     if frames > 1:
         raise RefusedError(f"The file holds {frames} images; save each film in a file of its own.")
@@ -32,16 +37,35 @@ def check_size(width: int, height: int, frames: int) -> None:
         raise RefusedError(
             f"The image has {width} x {height} pixels; the limit is {MAX_PIXELS // 10**6} million."
         )
-    if min(width, height) < MIN_SIDE:
+    if min(width / min(pixel_aspect, 1), height * max(pixel_aspect, 1)) < MIN_SIDE:
         raise RefusedError(
             f"The image has {width} x {height} pixels; each side needs at least {MIN_SIDE}."
         )
 
 
+def strips(pixels: NDArray[Any]) -> Iterator[slice]:
+    """A few rows at a time, so that no step needs a copy of a large film."""
+    return (slice(top, top + STRIP_ROWS) for top in range(0, len(pixels), STRIP_ROWS))
+
+
+def is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
 def grey_levels(image: Image.Image) -> NDArray[Any]:
-    if not image.mode.startswith(("I", "F")):
-        return np.asarray(image.convert("L"))
-    # Pillow's conversion clips a deep image to white, and it reads a deep TIFF as black-is-zero.
-    pixels = np.asarray(image)
-    white_is_zero = image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0
-    return np.asarray(pixels.max() - pixels) if white_is_zero else pixels
+    """Pillow's own conversion clips a deep image to white."""
+    return np.asarray(image if is_deep(image) else image.convert("L"))
+
+
+def turned(pixels: NDArray[Any], turn: Image.Transpose | None) -> NDArray[Any]:
+    """As Pillow would turn them, but with no copy."""
+    return {
+        None: pixels,
+        Image.Transpose.FLIP_LEFT_RIGHT: pixels[:, ::-1],
+        Image.Transpose.FLIP_TOP_BOTTOM: pixels[::-1],
+        Image.Transpose.ROTATE_90: pixels.T[::-1],
+        Image.Transpose.ROTATE_180: pixels[::-1, ::-1],
+        Image.Transpose.ROTATE_270: pixels.T[:, ::-1],
+        Image.Transpose.TRANSPOSE: pixels.T,
+        Image.Transpose.TRANSVERSE: pixels.T[::-1, ::-1],
+    }[turn]

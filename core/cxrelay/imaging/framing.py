@@ -83,6 +83,7 @@ class Frame:
     detail: Image.Image  # the same part of the film, at working size
     lungs: NDArray[np.float32]  # how surely each point of the frame is lung, on a coarse grid
     found_in: Thumbnail  # the film's own, or a close-up
+    in_doubt: bool = False  # whether part of a lung may be missing
 
     @property
     def tensor(self) -> NDArray[np.int8]:
@@ -96,8 +97,20 @@ def to_tensor(pixels: NDArray[np.uint8]) -> NDArray[np.int8]:
 
 def make_thumbnail(film: Film, settings: Preprocessing) -> Thumbnail:
     pixels = _reduced(film.pixels, max(1, min(film.pixels.shape) // WORKING_SIDE))
+    if film.pixel_aspect != 1:
+        pixels = _with_square_pixels(pixels, film.pixel_aspect)
     box = content_box(pixels)
     return _thumbnail(_cut(Image.fromarray(pixels), box), box, settings)
+
+
+def part_of(thumbnail: Thumbnail, box: Box, settings: Preprocessing) -> Thumbnail:
+    return _thumbnail(_cut(thumbnail.detail, box), box.within(thumbnail.box), settings)
+
+
+def _with_square_pixels(pixels: NDArray[np.float32], aspect: float) -> NDArray[np.float32]:
+    height, width = pixels.shape
+    size = round(width / min(aspect, 1)), round(height * max(aspect, 1))
+    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.LANCZOS))
 
 
 def _reduced(pixels: NDArray[Any], factor: int) -> NDArray[np.float32]:
@@ -120,8 +133,7 @@ def frame_lungs(thumbnail: Thumbnail, finder: Model, settings: Preprocessing) ->
     around = frame_box(lungs, CLOSE_UP_MARGIN, thumbnail.aspect)
     if (around.right - around.left) * (around.bottom - around.top) < SMALL:
         # Small lungs, as in a photograph of a light box, are found more exactly from closer up.
-        detail = _cut(thumbnail.detail, around)
-        thumbnail = _thumbnail(detail, around.within(thumbnail.box), settings)
+        thumbnail = part_of(thumbnail, around, settings)
         lungs = finder(thumbnail.pixels / 255)[..., 0]
     box = frame_box(lungs, settings.margin, thumbnail.aspect)
     return Frame(
@@ -158,8 +170,7 @@ def content_box(pixels: NDArray[np.float32]) -> Box:
 
 def frame_box(lungs: NDArray[np.float32], margin: float, aspect: float = 1) -> Box:
     """The box around the finder's mask, widened where it looks to have missed a white lung."""
-    # Soft edges move the box smoothly, so two copies of a film get nearly the same frame.
-    weight = np.clip((lungs - 0.3) / 0.4, 0, 1)
+    weight = lung_weight(lungs)
     if weight.mean() < MIN_LUNG_SHARE:
         raise RefusedError("No lungs were found: this does not look like a frontal chest X-ray.")
     (left, right), (top, bottom) = _extent(weight.sum(axis=0)), _extent(weight.sum(axis=1))
@@ -168,6 +179,11 @@ def frame_box(lungs: NDArray[np.float32], margin: float, aspect: float = 1) -> B
     bottom = max(bottom, top + MIN_HEIGHT * aspect * (right - left))
     across, down = margin * (right - left), margin * (bottom - top)
     return Box(*np.clip([left - across, top - down, right + across, bottom + down], 0, 1).tolist())
+
+
+def lung_weight(lungs: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Soft edges move a box smoothly, so two copies of a film get nearly the same frame."""
+    return np.clip((lungs - 0.3) / 0.4, 0, 1)
 
 
 def _extent(profile: NDArray[np.float32]) -> tuple[float, float]:

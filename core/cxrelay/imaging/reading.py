@@ -1,70 +1,56 @@
 """From a file to a film, or to the reason why it is none."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
 
 from cxrelay.errors import RefusedError
-from cxrelay.imaging.film import (
-    MAX_FILE_BYTES,
-    MAX_PIXELS,
-    NOT_NUMBERS,
-    Film,
-    check_size,
-    grey_levels,
-)
-
-PICTURE_FORMATS = ("PNG", "JPEG", "TIFF")
+from cxrelay.imaging.file_kinds import has_dicom_mark, is_dicom, why_no_film
+from cxrelay.imaging.film import MAX_FILE_BYTES, NOT_NUMBERS, Film
+from cxrelay.imaging.image_file import decode_image
 
 
 def read_film(path: Path, *, ct: bool = False) -> Film:
-    """Read PNG, JPEG, TIFF or DICOM, whatever the file is called, or say why not.
+    """Read DICOM or an ordinary image, whatever the file is called, or say why not.
 
     With `ct`, which is for research, DICOM must be a CT slice instead of an X-ray.
     """
-    return decode_film(read_file(path), ct=ct)
+    with open_file(path) as file:
+        return decode_film(file, ct=ct)
 
 
 def read_file(path: Path) -> bytes:
+    with open_file(path) as file:
+        return file.read()
+
+
+@contextmanager
+def open_file(path: Path) -> Iterator[BinaryIO]:
     try:
         if (size := path.stat().st_size) > MAX_FILE_BYTES:
             raise RefusedError(
                 f"The file has {size // 10**6} MB; the limit is {MAX_FILE_BYTES // 10**6} MB."
             )
-        return path.read_bytes()
+        with path.open("rb") as file:
+            yield file
     except OSError as error:
         raise RefusedError(f"The file cannot be read: {error.strerror}.") from error
 
 
-def decode_film(content: bytes, *, ct: bool = False) -> Film:
-    if not content:
-        raise RefusedError("The file is empty.")
+def decode_film(source: bytes | BinaryIO, *, ct: bool = False) -> Film:
+    file = BytesIO(source) if isinstance(source, bytes) else source
     # Ask for DICOM's mark first: its free preamble may hold a TIFF header.
-    film = None if content[128:132] == b"DICM" else _decode_picture(content)
+    film = None if has_dicom_mark(file) else decode_image(file)
     if film is None:
-        from cxrelay.imaging.dicom import decode_dicom  # pydicom is slow to import
+        if not is_dicom(file):
+            raise RefusedError(why_no_film(file))
+        from cxrelay.imaging.dicom.decoding import decode_dicom  # pydicom is slow to import
 
-        film = decode_dicom(content, ct=ct)
+        film = decode_dicom(file, ct=ct)
     if film.pixels.dtype.kind == "f" and not np.isfinite(film.pixels).all():
         raise RefusedError(NOT_NUMBERS)
     return film
-
-
-def _decode_picture(content: bytes) -> Film | None:
-    try:
-        with Image.open(BytesIO(content), formats=PICTURE_FORMATS) as image:
-            # A phone's JPEG may carry a preview as a second frame; a TIFF's are separate pages.
-            pages = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
-            check_size(*image.size, pages)
-            ImageOps.exif_transpose(image, in_place=True)
-            return Film(grey_levels(image))
-    except UnidentifiedImageError:
-        return None
-    except RefusedError:
-        raise
-    except Image.DecompressionBombError as error:
-        raise RefusedError(f"The image has over {MAX_PIXELS // 10**6} million pixels.") from error
-    except Exception as error:  # Pillow's decoders raise many types on a damaged file
-        raise RefusedError(f"The image is damaged or incomplete: {error}.") from error

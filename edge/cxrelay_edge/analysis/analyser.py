@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cxrelay.errors import RefusedError
-from cxrelay.imaging.dicom import identify
-from cxrelay.imaging.reading import decode_film, read_file
+from cxrelay.imaging.dicom.patient import identify
+from cxrelay.imaging.reading import decode_film, open_file
 from cxrelay.model.diagnosis import Diagnoser
 from cxrelay.model.scoring import HeatMap
 from cxrelay.protocol.messages import Features
@@ -44,13 +44,12 @@ class Analyser:
         identity: dict[str, str] = {}
         try:
             with self._counting_crashes(arrival):
-                content = read_file(arrival.path)
-                identity = identify(content)
-                # A PACS that forwards what it gets would otherwise start a loop.
-                if identity.get("Manufacturer") == MANUFACTURER:
-                    raise RefusedError("This is one of cxrelay's own results.")
-                film = decode_film(content)
-                del content
+                with open_file(arrival.path) as file:
+                    identity = identify(file)
+                    # A PACS that forwards what it gets would otherwise start a loop.
+                    if identity.get("Manufacturer") == MANUFACTURER:
+                        raise RefusedError("This is one of cxrelay's own results.")
+                    film = decode_film(file)
                 frame = self._encoder.frame(film)
                 pictures = self._make_pictures(frame)
         except RefusedError as refusal:

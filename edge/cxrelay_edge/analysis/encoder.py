@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from blake3 import blake3
 
-from cxrelay.imaging.film import Film
+from cxrelay.imaging.film import Film, strips
 from cxrelay.imaging.framing import Frame
 from cxrelay.imaging.view_check import checked_frame
 from cxrelay.model.bundle import LUNG_FINDER, STEM, VIEW_CHECK, Bundle
 from cxrelay.protocol.messages import Features
+from cxrelay.runtime.known_answer import check_stem
 from cxrelay.runtime.litert import Model
 from cxrelay_edge.analysis.backends import Stem, open_stem
 
@@ -32,12 +33,15 @@ class Encoder:
         """Only a message that leaves this machine needs a secret in its case key."""
         coded = self.bundle.codec.encode(self.stem(frame.tensor))
         case = case_key(film, secret)
-        return Features(case, self.bundle.stem_id, frame.box, coded, film.under_15)
+        stem = self.bundle.stem_id
+        return Features(case, stem, frame.box, coded, film.under_15, lung_in_doubt=frame.in_doubt)
 
 
 @contextmanager
 def open_encoder(bundle: Bundle, backend: str, serial_port: str | None = None) -> Iterator[Encoder]:
-    with open_stem(backend, bundle.read(STEM), serial_port) as stem:
+    tflite = bundle.read(STEM)
+    with open_stem(backend, tflite, serial_port) as stem:
+        check_stem(stem, tflite, backend)
         yield Encoder(bundle, Model(bundle.read(VIEW_CHECK)), Model(bundle.read(LUNG_FINDER)), stem)
 
 
@@ -45,4 +49,7 @@ def case_key(film: Film, secret: bytes) -> str:
     """A film that is sent twice gets the same key. Without the secret, it reveals no patient."""
     key = hmac.digest(secret, repr((film.patient_id, film.pixels.shape)).encode(), "sha256")
     # SHA-256 over a full-size film would take as long as all the networks together.
-    return blake3(film.pixels.ravel().view("u1").data, key=key).hexdigest(16)
+    digest = blake3(key=key)
+    for rows in strips(film.pixels):
+        digest.update(film.pixels[rows].ravel().view("u1").data)
+    return digest.hexdigest(16)

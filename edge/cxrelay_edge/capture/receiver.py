@@ -12,7 +12,7 @@ from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.dsutils import encode_file_meta
 from pynetdicom.events import Event, EventHandlerType
 
-from cxrelay.imaging.dicom import can_decode
+from cxrelay.imaging.dicom.stored_values import can_decode
 from cxrelay.imaging.film import MAX_FILE_BYTES
 from cxrelay.network.ports import bind
 from cxrelay.settings.schema import DicomSettings
@@ -27,12 +27,23 @@ MAX_PDU_BYTES = 1 << 20
 SILENCE_S = 20  # in the middle of a PDU; a device that is stopping waits that long too
 SUCCESS, OUT_OF_RESOURCES = 0x0000, 0xA700
 UNKNOWN_SENDER = (1, 1, 3)  # rejected for good, by the service's user, for its calling AE title
+C_STORE_REQUEST, MAX_UID_LENGTH = 0x0001, 64
+STAND_INS = {"AffectedSOPInstanceUID": "0", "AffectedSOPClassUID": "0", "Priority": 0}
 
 
 def _lenient_title(raw: bytes) -> str:
     """Some machines send a title that is blank or padded with NUL, on which pynetdicom aborts."""
     text = raw.partition(b"\0")[0].decode("ascii", "ignore").replace("\\", "")
     return "".join(filter(str.isprintable, text)).strip() or "UNNAMED"
+
+
+def _complete_request(event: Event) -> None:
+    """pynetdicom never answers a C-STORE that lacks one of these, so its sender would hang."""
+    command = event.message.command_set
+    if command.CommandField == C_STORE_REQUEST:
+        for keyword, stand_in in STAND_INS.items():
+            if (value := command.get(keyword)) in (None, "") or len(str(value)) > MAX_UID_LENGTH:
+                setattr(command, keyword, stand_in)
 
 
 vars(pdu)["decode_bytes"] = _lenient_title
@@ -59,6 +70,7 @@ class Receiver:
         handlers: list[EventHandlerType] = [
             (evt.EVT_CONN_OPEN, self._limit_reading),
             (evt.EVT_REQUESTED, self._consider),
+            (evt.EVT_DIMSE_RECV, _complete_request),
             (evt.EVT_C_STORE, self._store),
         ]
         server = bind(

@@ -8,10 +8,11 @@ from io import BytesIO
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
-from pydicom import Dataset, FileMetaDataset, uid
+from pydicom import DataElement, Dataset, FileMetaDataset, uid
+from pydicom.datadict import dictionary_VR
 
 from cxrelay.findings import FINDINGS
-from cxrelay.imaging.dicom import STUDY_KEYWORDS
+from cxrelay.imaging.dicom.patient import AS_STORED, CHARACTER_SET, STUDY_KEYWORDS
 from cxrelay.imaging.heat_map import heat_image
 from cxrelay.next_step import is_urgent, next_step_words
 from cxrelay.result import Result
@@ -51,6 +52,7 @@ COMMENT = Code("121106", "DCM", "Comment")
 
 DISCLAIMER = "Automatic triage for research use. Not a diagnosis."
 WIDTH = 512
+UTF_8 = "ISO_IR 192"
 
 
 def dicom_objects(
@@ -83,10 +85,27 @@ def dicom_objects(
 def _add_header(dataset: Dataset, identity: dict[str, str]) -> None:
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    dataset.SpecificCharacterSet, dataset.Manufacturer = "ISO_IR 192", MANUFACTURER
+    dataset.SpecificCharacterSet, dataset.Manufacturer = UTF_8, MANUFACTURER
     dataset.ContentDate, dataset.ContentTime = time.strftime("%Y%m%d %H%M%S").split()
     # Copied as they are, flaws and all, or the PACS would file them under another patient.
     dataset.update(dataset_of(**{key: identity.get(key) for key in STUDY_KEYWORDS}))
+    if stored := [key for key in STUDY_KEYWORDS if key + AS_STORED in identity]:
+        _use_character_set(dataset, identity.get(CHARACTER_SET))
+        for key in stored:
+            dataset.add_new(key, dictionary_VR(key), bytes.fromhex(identity[key + AS_STORED]))
+
+
+def _use_character_set(dataset: Dataset, films: str | None) -> None:
+    """The film's own, or none if it has none. An item of ours that needs UTF-8 says so itself."""
+
+    def mark(item: Dataset, element: DataElement) -> None:
+        if item is not dataset and isinstance(element.value, str) and not element.value.isascii():
+            item.SpecificCharacterSet = UTF_8
+
+    dataset.walk(mark)
+    del dataset.SpecificCharacterSet
+    if films:
+        dataset.SpecificCharacterSet = films
 
 
 def _report(

@@ -1,8 +1,11 @@
+from io import BytesIO
+from zipfile import ZipFile
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 
 from cxrelay.errors import RefusedError
 from cxrelay.imaging import film
@@ -14,6 +17,12 @@ def turned_by_exif():
     exif = Image.Exif()
     exif[0x0112] = 6
     return saved(np.rot90(chest()), exif=exif)
+
+
+def zipped(name):
+    with ZipFile(file := BytesIO(), "w") as archive:
+        archive.writestr(name, saved(chest()))
+    return file.getvalue()
 
 
 COPIES = {
@@ -31,6 +40,13 @@ COPIES = {
     "16 bits, white is zero": lambda: saved(
         ~(chest().astype(np.uint16) * 257), "TIFF", tiffinfo={262: 0}
     ),
+    "bmp": lambda: saved(chest(), "BMP"),
+    "gif": lambda: saved(chest(), "GIF"),
+    "webp": lambda: saved(chest(), "WEBP", lossless=True),
+    "avif": lambda: saved(chest(), "AVIF", quality=100, speed=10),
+    "jpeg 2000": lambda: saved(chest(), "JPEG2000"),
+    "16 bits, bare jpeg 2000": lambda: saved(chest() * np.uint16(16), "JPEG2000", no_jp2=True),
+    "turned tiff": lambda: saved(np.rot90(chest()), "TIFF", tiffinfo={274: 6}),
     "exif": turned_by_exif,
     "dicom": lambda: dicom(dataset(chest())),
 }
@@ -48,6 +64,11 @@ def test_every_copy_of_a_film_gives_the_same_frame(copy, encoder):
     [
         (lambda: b"", "empty"),
         (lambda: b"name,age\n" * 50, "not a PNG, JPEG, TIFF or DICOM"),
+        (lambda: saved(chest(), "PDF"), "is a PDF"),
+        (lambda: zipped("DICOM/1"), "ZIP archive. Unpack"),
+        (lambda: zipped("[Content_Types].xml"), "office document"),
+        (lambda: b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(300), "HEIC.*as JPEG"),
+        (lambda: b"\0\0\0\x18ftypmif1\0\0\0\0mif1heic" + bytes(300), "HEIC.*as JPEG"),
         (lambda: saved(chest())[:9000], "damaged or incomplete"),
         (lambda: saved(chest(), "JPEG")[:5000], "damaged or incomplete"),
         (lambda: dicom(dataset(chest()))[:-500], "Explicit VR Little Endian, is damaged"),
@@ -63,6 +84,24 @@ def test_every_copy_of_a_film_gives_the_same_frame(copy, encoder):
 def test_a_refusal_names_its_cause(content, cause):
     with pytest.raises(RefusedError, match=cause):
         decode_film(content())
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_turns_a_film_as_a_viewer_does(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    content = saved(chest(), "JPEG", exif=exif)
+    viewed = ImageOps.exif_transpose(Image.open(BytesIO(content)))
+    assert np.array_equal(decode_film(content).pixels, viewed)
+
+
+def test_a_very_large_colour_jpeg_is_read_by_its_brightness(monkeypatch):
+    content = saved((chest()[..., None] * (0.8, 0.9, 1)).astype(np.uint8), "JPEG")
+    small = decode_film(content)
+    monkeypatch.setattr("cxrelay.imaging.image_file.MAX_COLOUR_PIXELS", 0)
+    large = decode_film(content)
+    assert np.abs(large.pixels.astype(int) - small.pixels).mean() < 0.1
+    assert (small.tinted, large.tinted) == (True, True)
 
 
 def test_an_oversized_file_is_refused_unread(tmp_path):

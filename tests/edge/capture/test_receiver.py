@@ -109,3 +109,13 @@ def test_a_sender_that_does_not_finish_its_pdu_is_cut_off(listen, monkeypatch, a
     with socket.create_connection(("127.0.0.1", listen()), timeout=25) as raw:
         raw.sendall(b"\x01\0" + announced.to_bytes(4))
         assert raw.recv(1) == b""
+
+
+@pytest.mark.parametrize("keyword", receiver.STAND_INS)
+def test_a_request_with_an_empty_element_is_answered(listen, spool, keyword):
+    def empty(event):
+        if keyword in (command := event.message.command_set) and command.CommandField == 1:
+            command[keyword].clear()
+
+    assert send(listen(), evt_handlers=[(evt.EVT_DIMSE_SENT, empty)]) == receiver.SUCCESS
+    assert len(spool.waiting) == 1

@@ -1,6 +1,7 @@
 import re
 import subprocess
 from datetime import UTC, datetime
+from io import BytesIO
 
 import pydicom
 import pytest
@@ -8,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cxrelay.findings import FINDINGS
-from cxrelay.imaging.dicom import STUDY_KEYWORDS
+from cxrelay.imaging.dicom.patient import STUDY_KEYWORDS, identify
 from cxrelay.next_step import next_step_words
 from cxrelay.result import Verdict
 from cxrelay_edge.results.reports import dicom_objects
 from cxrelay_edge.storage.exam_log import Picture
 from tests.edge.cases import ABNORMAL, FLAGGED, URGENT, A, decided, told
-from tests.films import chest, dicom, saved
+from tests.films import chest, dataset, dicom, saved
 from tests.processes import program
 
 IDENTITY = {"StudyInstanceUID": "1.2", "SeriesInstanceUID": "1.3", "SOPInstanceUID": "1.4"}
@@ -86,6 +87,30 @@ def test_a_flawed_header_is_copied_as_it_is(key, flawed):
     identity = IDENTITY | {"PatientName": "山田^太郎"} | {key: flawed}
     for each in stored(identity):
         assert (str(each.PatientName), str(each.get(key))) == (identity["PatientName"], flawed)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("declared", "name"),
+    [
+        (None, "Đỗ^Hà".encode()),
+        (None, "Иванов^Иван".encode("cp1251")),
+        ("ISO_IR 100", "Müller^Zoë".encode()),
+        ("ISO_IR 100", "Müller^Zoë".encode("latin-1")),
+        ("ISO_IR 192", "Müller^Zoë".encode("latin-1")),
+        ("GB18030", "王^小东".encode("gb18030")),
+        (["", "ISO 2022 IR 87"], "Yamada=山田^太郎".encode("iso2022_jp")),
+    ],
+)
+def test_a_name_goes_back_as_the_bytes_that_came(declared, name):
+    tags = {"SpecificCharacterSet": declared} if declared else {}
+    film = dataset(chest(), PatientName="#" * len(name), **IDENTITY, **tags)
+    identity = identify(BytesIO(dicom(film).replace(b"#" * len(name), name, 1)))
+    report, capture = stored(identity, RESULT.model_copy(update={"headline": "Ωμέγα"}))
+    for each in (report, capture):
+        assert each.get_item("PatientName").value.rstrip() == name
+        assert each.get("SpecificCharacterSet") == declared
+    assert any(str(element.value).startswith("Ωμέγα") for element in report.iterall())
 
 
 def test_a_verdict_is_a_further_report_whose_finding_is_the_clinicians(tmp_path):

@@ -8,7 +8,7 @@ from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
 
 from cxrelay.errors import RefusedError
-from cxrelay.imaging.dicom import identify
+from cxrelay.imaging.dicom.patient import identify
 from cxrelay.imaging.reading import decode_film, read_film
 from tests.films import chest, dataset, dicom
 
@@ -39,9 +39,9 @@ def test_the_first_window_applies_after_rescaling_and_before_inversion(deep):
         "RescaleSlope": 2,
         "RescaleIntercept": -100,
         "WindowCenter": [3900, 9],
-        "WindowWidth": [4000, 9],
+        "WindowWidth": [6400, 9],
     }
-    expected = 1 - unit(np.clip(4095 - deep, 1000, 3000))
+    expected = 1 - unit(np.clip(4095 - deep, 400, 3600))
     assert np.allclose(shown(dataset(4095 - deep, "MONOCHROME1", 12, **tags)), expected, atol=1e-3)
 
 
@@ -136,6 +136,7 @@ def test_vendors_files_are_read_whole_or_refused_when_cut(data, name):
         ({"PatientAge": "9"}, True),
         ({"PatientAge": "12 years"}, True),
         ({"PatientAge": "000Y"}, False),
+        ({"PatientAge": "000M"}, False),
         ({"PatientAge": "unknown", "PatientBirthDate": ""}, False),
         ({"PatientBirthDate": "20120103", "StudyDate": "20270102"}, True),
         ({"PatientBirthDate": "20120102", "StudyDate": "20270102"}, False),
@@ -158,7 +159,7 @@ def test_a_deflated_file_is_refused_before_it_is_inflated_past_the_limit(monkeyp
     film = dataset(np.zeros((3000, 3000), np.uint16))
     film.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
     content = dicom(film)
-    monkeypatch.setattr("cxrelay.imaging.dicom.MAX_FILE_BYTES", 10**6)
+    monkeypatch.setattr("cxrelay.imaging.dicom.header.MAX_FILE_BYTES", 10**6)
     monkeypatch.delattr("zlib.decompress")
     with pytest.raises(RefusedError, match="inflates past the limit"):
         decode_film(content)
@@ -166,8 +167,8 @@ def test_a_deflated_file_is_refused_before_it_is_inflated_past_the_limit(monkeyp
 
 def test_a_file_that_is_cut_short_still_says_whose_it_is():
     film = dataset(chest(), SpecificCharacterSet="ISO_IR 192", PatientName="Иванов^Иван")
-    assert identify(dicom(film)[:2000])["PatientName"] == "Иванов^Иван"
-    assert identify(b"no image") == {}
+    assert identify(BytesIO(dicom(film)[:2000]))["PatientName"] == "Иванов^Иван"
+    assert identify(BytesIO(b"no image")) == {}
 
 
 def lut(descriptor, entries):
@@ -218,4 +219,4 @@ def test_a_whole_frame_is_read_however_many_zeros_pad_it(deep, syntax, encode):
 
 
 def test_a_backslash_in_an_id_stays_as_it_is():
-    assert identify(dicom(dataset(chest(), PatientID="A\\B")))["PatientID"] == "A\\B"
+    assert identify(BytesIO(dicom(dataset(chest(), PatientID="A\\B"))))["PatientID"] == "A\\B"

@@ -13,6 +13,26 @@ DECODERS = {
     **dict.fromkeys((uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K), "jpeg2k_decode"),
 }
 DECODER_DEPENDENCIES = dict.fromkeys(DECODERS, ("imagecodecs",))
+# By the marker that starts a JPEG's frame.
+PROCESSES = {
+    0xC0: uid.JPEGBaseline8Bit,
+    0xC1: uid.JPEGExtended12Bit,
+    0xC3: uid.JPEGLossless,
+    0xF7: uid.JPEGLSNearLossless,
+}
+JPEG_2000_OPENINGS = (b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  ")
+
+
+def transfer_syntax_of(frame: bytes) -> uid.UID:
+    """For a compressed frame whose file names none, or an uncompressed one."""
+    if frame.startswith(JPEG_2000_OPENINGS):
+        return uid.JPEG2000
+    if not frame.startswith(b"\xff\xd8"):
+        return uid.RLELossless
+    at = 2
+    while (marker := frame[at + 1]) not in PROCESSES:
+        at += 2 + int.from_bytes(frame[at + 2 : at + 4])
+    return PROCESSES[marker]
 
 
 def register() -> None:
