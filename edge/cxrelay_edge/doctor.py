@@ -20,7 +20,9 @@ from cxrelay.network.connection import tls_context
 from cxrelay.network.link import Link
 from cxrelay.protocol.status import Pong
 from cxrelay.protocol.topics import Address, Kind
+from cxrelay.runtime.known_answer import check_stem
 from cxrelay.settings.schema import Settings
+from cxrelay_edge.analysis.backends import open_stem
 from cxrelay_edge.analysis.encoder import open_encoder
 from cxrelay_edge.analysis.picture import PictureMaker
 from cxrelay_edge.health import Health
@@ -50,13 +52,14 @@ class Doctor:
 
     def bundle(self) -> str:
         list(checked_files(self._bundle))
+        Diagnoser(self._bundle, offline=True)  # which gives the head its known-answer test
         return f"{self._bundle.id} is whole."
 
     def backend(self) -> str:
-        name = self._settings.backend
-        with open_encoder(self._bundle, name, self._settings.serial_port):
-            Diagnoser(self._bundle, offline=True)
-        return f"{name} gives the reference's bytes, and the head its known answer."
+        tflite, name = self._bundle.read(STEM), self._settings.backend
+        with open_stem(name, tflite, self._settings.serial_port) as stem:
+            check_stem(stem, tflite, name)
+        return f"{name} gives the reference's bytes."
 
     def folders(self) -> str:
         for key, need in {"watch": os.R_OK, "results": os.W_OK, "state": os.W_OK}.items():
