@@ -14,7 +14,9 @@ from cxrelay.result import NextStep, Result, Review, headline
 
 MAX_DISAGREEMENT = 0.5  # between two members' abnormality
 # These hold whatever the thresholds are.
-DOUBTS = frozenset({Review.CHILD, Review.OUT_OF_DISTRIBUTION, Review.DISAGREEMENT})
+DOUBTS = frozenset(
+    {Review.LUNG_IN_DOUBT, Review.CHILD, Review.OUT_OF_DISTRIBUTION, Review.DISAGREEMENT}
+)
 
 
 def decide(
