@@ -14,7 +14,9 @@ from cxrelay.result import NextStep, Result, Review, headline
 
 MAX_DISAGREEMENT = 0.5  # between two members' abnormality
 # These hold whatever the thresholds are.
-DOUBTS = frozenset({Review.CHILD, Review.OUT_OF_DISTRIBUTION, Review.DISAGREEMENT})
+DOUBTS = frozenset(
+    {Review.LUNG_IN_DOUBT, Review.CHILD, Review.OUT_OF_DISTRIBUTION, Review.DISAGREEMENT}
+)
 
 
 def decide(
@@ -24,6 +26,7 @@ def decide(
     *,
     under_15: bool,
     suspected_before: bool = False,
+    lung_in_doubt: bool = False,
 ) -> Result:
     prediction = scores.stacked
     is_trial = manifest.purpose == "trial"
@@ -36,6 +39,7 @@ def decide(
         Review.TRIAL: is_trial,
         Review.URGENT: PNEUMOTHORAX in (*high, *flagged),
         Review.ABNORMAL: abnormal and not flagged,
+        Review.LUNG_IN_DOUBT: lung_in_doubt,
         Review.SUSPECTED_BEFORE: suspected_before and not flagged,
         Review.CHILD: under_15,
         Review.OUT_OF_DISTRIBUTION: scores.ood_score > 1,
