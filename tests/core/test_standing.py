@@ -34,9 +34,16 @@ def at_released_device(model, **fields):
     return read_notice(told.pack()).verdict
 
 
-MODELS = st.sampled_from([PASSES, ABNORMAL, FLAGGED, SPUTUM, URGENT, TB]).map(lambda it: decided(A, it))
+MODELS = st.sampled_from([PASSES, ABNORMAL, FLAGGED, SPUTUM, URGENT, TB]).map(
+    lambda it: decided(A, it)
+)
 VERDICTS = st.sampled_from(
-    [None, verdict("overruled"), verdict("overruled", "effusion"), verdict("confirmed", "tuberculosis")]
+    [
+        None,
+        verdict("overruled"),
+        verdict("overruled", "effusion"),
+        verdict("confirmed", "tuberculosis"),
+    ]
 )
 LABS = st.lists(
     st.builds(

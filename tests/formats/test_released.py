@@ -18,12 +18,12 @@ from cxrelay.protocol.notices import Notice, Receipt
 from cxrelay.protocol.status import Heartbeat, News, Offline, Pong
 from cxrelay.protocol.topics import Identity, Kind
 from cxrelay.protocol.vocabulary import NewNoticeKey, NewReason, NewResultKey, NewVerdictKey
-from cxrelay.result import Result, Review, Verdict
+from cxrelay.result import BY_LAB, Result, Review, Verdict
 from cxrelay.settings.schema import Settings
 from cxrelay_cloud import exports
 from cxrelay_cloud.store import audit, backup, bundles, cases, open_store
 from cxrelay_cloud.store.blobs import case_blob
-from cxrelay_cloud.store.clinical import notices, pictures
+from cxrelay_cloud.store.clinical import notices, pictures, worklist
 from cxrelay_cloud.store.clinical.worklist import Filter
 from cxrelay_cloud.store.fleet import devices, held
 from cxrelay_cloud.store.users import accounts, passwords
@@ -91,6 +91,16 @@ def test_the_cloud_and_its_backup_open_whole(store, tmp_path):
     }
     for edition in found["editions"]:  # under the key that the release stored
         edition["scores"]["strangeness"] = edition["scores"].pop("ood_score")
+    # A positive lab result now stands over all else, and both ends are told of it.
+    records = {each["case"]: each for each in found["cases"]}
+    for key, by in ((CONFIRMED, "Reader"), (CHILD, BY_LAB)):
+        record, was = records[key], next(it for it in EXPECTED["cases"] if it["case"] == key)
+        assert (record["headline"], record["verdict"]["by"]) == ("Lab positive: tuberculosis", by)
+        assert "call the patient back" in notices.pending(store, case[key]).verdict.headline
+        record |= {"headline": was["headline"], "verdict": was["verdict"] and record["verdict"]}
+    queue = worklist.page(store, None, Filter(state="open", finding="tuberculosis"), 2, None)
+    assert {each.key for each in queue} == {CONFIRMED, CHILD}
+    assert case[CHILD].taken_on == case[CHILD].received_at.date()
     for name, each in found.items():
         assert as_far_as(EXPECTED[name], each) == EXPECTED[name]
     assert case[ERASED].state == "erased"
@@ -136,7 +146,7 @@ def test_released_cases_have_a_page_a_next_step_and_every_export(store, mosquitt
     assert [
         (records[key]["verdict"]["findings"], records[key]["next_step"])
         for key in (CONFIRMED, AMENDED, WITHDRAWN)
-    ] == [(["tuberculosis"], "sputum_test"), (["other"], "clinician"), ([], "repeat_film")]
+    ] == [(["tuberculosis"], "clinician"), (["other"], "clinician"), ([], "repeat_film")]
 
 
 def test_the_device_opens_whole_and_carries_on(tmp_path):

@@ -187,7 +187,10 @@ def test_a_released_device_reads_each_kind_of_rewording(clinic, mosquitto, monke
 
         for number, reads in ((9, 2), (8, 1)):  # the first is wrongly worded for a newer device
             notice = LaterNotice(case=sent_on["case"], number=number, culture="Call back")
-            link.publish(HERE.topic(Kind.NOTICE), vocabulary.notice_for(reads, notice, Result(**sent_on)).pack())
+            link.publish(
+                HERE.topic(Kind.NOTICE),
+                vocabulary.notice_for(reads, notice, Result(**sent_on)).pack(),
+            )
         assert json.loads(wait_for(lambda: receipts.receive(1)).payload)["number"] == 8
         wait_for(lambda: clinic.result("errand.dcm")["headline"] == "Call back")
         wait_for(lambda: "pneumothorax" in clinic.reports())

@@ -49,9 +49,11 @@ def is_the_phantom(webp):
 
 
 def within(old, new):
-    """A later release may add keys, and may lose or change none."""
+    """Keys may have been added since, at any depth."""
     if isinstance(old, dict):
         return all(key in new and within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(within, old, new, strict=True))
     return old == new
 
 

@@ -111,7 +111,8 @@ def test_a_verdict_waits_for_a_device_that_is_off(
     start_edge(site=MARKUP)
     wait_for(
         lambda: (
-            results_in(tmp_path)["Jane Doe.png"]["headline"] == "Clinician clears the film: no finding"
+            results_in(tmp_path)["Jane Doe.png"]["headline"]
+            == "Clinician clears the film: no finding"
         )
     )
 

@@ -10,14 +10,13 @@ from threading import Event, Thread
 import pytest
 from playwright.sync_api import expect
 
+from benchmarks.rig.seed import made_up_heartbeat
 from cxrelay.network.link import Link
 from cxrelay.network.web import WebServer, listen
 from cxrelay.protocol.notices import Notice
-from cxrelay.protocol.status import Heartbeat
 from cxrelay.protocol.topics import Kind
 from cxrelay.result import short_code
 from cxrelay.settings.schema import BrokerSettings, PageSettings, Settings
-from benchmarks.rig.seed import made_up_heartbeat
 from cxrelay_cloud.store import open_store
 from cxrelay_cloud.store.fleet import devices
 from cxrelay_cloud.worker.loop import open_worker
@@ -71,7 +70,9 @@ def running(*services):
 def clinic(outbox, page, tmp_path):
     """The clinic's page, in a browser."""
     with listen("page", PageSettings(port=0), 0) as listener:
-        server = WebServer(app.clinic_app(NORTH, outbox, Health(tmp_path, 0), lambda: True), listener)
+        server = WebServer(
+            app.clinic_app(NORTH, outbox, Health(tmp_path, 0), lambda: True), listener
+        )
         with running(server.run), page.context.new_page() as tab:
             tab.goto(server.url)
             yield tab
@@ -81,7 +82,10 @@ def clinic(outbox, page, tmp_path):
 def linked(outbox, store, mosquitto, tmp_path):
     """A worker, and the device's uplink."""
     broker = BrokerSettings(port=mosquitto.port)
-    with open_worker(broker, store) as worker, Link(broker, "device", [NORTH.topic(Kind.NOTICE)]) as link:
+    with (
+        open_worker(broker, store) as worker,
+        Link(broker, "device", [NORTH.topic(Kind.NOTICE)]) as link,
+    ):
         sender = Sender(outbox, NORTH, Health(tmp_path, 0), link.publish, lambda: None)
 
         def send(stop):
@@ -112,7 +116,10 @@ def check_access(page, axe, shot):
 def test_a_positive_result_on_a_passed_film_ends_in_treatment(
     site, store, outbox, clinic, page, mosquitto, axe, tmp_path
 ):
-    add(store), devices.note_status(store, NORTH, made_up_heartbeat().model_copy(update={"reads": 2}))
+    (
+        add(store),
+        devices.note_status(store, NORTH, made_up_heartbeat().model_copy(update={"reads": 2})),
+    )
     case = add(store, "normal")
     come(outbox, case.key, "Müller^Zoë"), come(outbox, "b" * 32, "Other^Pat")
 
@@ -134,7 +141,9 @@ def test_a_positive_result_on_a_passed_film_ends_in_treatment(
         wait_for(lambda: not outbox.follow_ups.unsent("", 1))
         page.goto(site.link(site.user()))
         page.get_by_role("link", name="Lab results").click()
-        (file := tmp_path / "lab.csv").write_text("Name;Sample ID;Result\nZoë;sp 7;MTB DETECTED\nX;8;neg\n")
+        (file := tmp_path / "lab.csv").write_text(
+            "Name;Sample ID;Result\nZoë;sp 7;MTB DETECTED\nX;8;neg\n"
+        )
         page.get_by_label("CSV file").set_input_files(file)
         page.get_by_role("button", name="Preview").click()
         expect(page.locator("#counts")).to_contain_text("1 unmatched")
@@ -186,7 +195,9 @@ def test_the_clinics_rows_hold_still_and_its_date_moves_on(outbox, clinic, monke
     before = row.bounding_box()["y"]
     come(outbox, "c" * 32, "Third")
     for key in "ab":
-        outbox.take_notice(Notice(case=key * 32, number=1, verdict=verdict("overruled", "tuberculosis")))
+        outbox.take_notice(
+            Notice(case=key * 32, number=1, verdict=verdict("overruled", "tuberculosis"))
+        )
     monkeypatch.setattr(app, "datetime", Tomorrow)
     expect(clinic.locator("#date")).to_contain_text("2040")
     assert row.bounding_box()["y"] == pytest.approx(before, abs=1)
@@ -231,7 +242,9 @@ def test_a_note_and_the_zoom_outlive_another_form_an_error_and_the_session(site,
 
 
 def test_the_next_case_is_the_most_urgent_of_the_same_filter(site, store, page):
-    first, _, second, passed = (add(store, it) for it in ("tuberculosis", "covid", "tuberculosis", "normal"))
+    first, _, second, passed = (
+        add(store, it) for it in ("tuberculosis", "covid", "tuberculosis", "normal")
+    )
     page.goto(site.link(site.user()))
     page.goto(f"{site.url}?finding=tuberculosis")
     page.get_by_role("row", name=short_code(first.key)).click()

@@ -92,7 +92,9 @@ def test_rows_are_matched_by_code_or_specimen_and_a_second_import_changes_nothin
         f"{coded.key[:4]},,positive": "unmatched",
         ",7,pending": "unreadable",
     }
-    (file := tmp_path / "lab.csv").write_text("name,case,specimen,result\n" + "".join(f"PLANTED,{row}\n" for row in rows))
+    (file := tmp_path / "lab.csv").write_text(
+        "name,case,specimen,result\n" + "".join(f"PLANTED,{row}\n" for row in rows)
+    )
     matches = matching.preview(store, frozenset({"North"}), file.read_bytes(), None)
     assert ([each.status for each in matches], now(store, coded).labs) == ([*rows.values()], [])
 

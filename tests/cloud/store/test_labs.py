@@ -48,7 +48,10 @@ def test_a_positive_result_leads_the_queue_until_a_clinician_acts(store):
 
     queue = [passed.id, cleared.id, void.id, urgent.id]
     assert (listed(store, state="open"), worklist.waiting(store, None)) == (queue, 4)
-    assert [listed(store, 1, each, state="open") for each in queue] == [*([it] for it in queue[1:]), []]
+    assert [listed(store, 1, each, state="open") for each in queue] == [
+        *([it] for it in queue[1:]),
+        [],
+    ]
     assert listed(store, state="open", finding=TB) == queue[:3]
     assert listed(store, state="all", finding="@none") == []
     details = now(store, passed)
@@ -122,7 +125,9 @@ def test_the_cascade_counts_each_step_by_the_day_of_the_film(store):
 def test_steps_join_in_any_order_and_go_with_an_erased_case(store):
     first = follow_up(store, case := add(store), StepKind.REFERRED)
     struck = first.steps[0].model_copy(update={"struck_out": True})
-    later = first.model_copy(update={"edition": first.edition + 1, "steps": (struck,), "needs_attention": True})
+    later = first.model_copy(
+        update={"edition": first.edition + 1, "steps": (struck,), "needs_attention": True}
+    )
     for each in (later, first):
         assert follow_ups.file(store, case.address, each)
     assert (follow_ups.steps_of(store, case), now(store, case).case.is_unacknowledged) == ([], True)
@@ -135,16 +140,20 @@ def test_steps_join_in_any_order_and_go_with_an_erased_case(store):
 def test_every_export_has_the_standing_the_results_the_profile_and_the_films_day(store):
     diagnosis = made_up_diagnosis(made_up_bundle(), (case := add(store)).key, "normal")
     result = diagnosis.result.model_copy(update={"profile": "abc"})
-    cases.revise(store, {case: replace(diagnosis, result=result)})
     day = case.taken_on - timedelta(3)
     follow_up(store, case, taken_on=day)
     strike_out(store, case, add_lab(store, case, "covid", True))
     add_lab(store, case, TB, "rifampicin_resistant", "Xpert", specimen="S1", date=day)
-    files = {name: b"".join(export(store, None, Filter(), name)) for name in ("jsonl", "csv", "fhir")}
+    cases.revise(store, {case: replace(diagnosis, result=result)})
+    files = {
+        name: b"".join(export(store, None, Filter(), name)) for name in ("jsonl", "csv", "fhir")
+    }
 
     record = json.loads(files["jsonl"])
     (row,) = csv.DictReader(StringIO(files["csv"].decode("utf-8-sig"), ""))
-    _, report, *_, void, lab = (it.resource for it in FhirBundle.model_validate_json(files["fhir"]).entry)
+    _, report, *_, void, lab = (
+        it.resource for it in FhirBundle.model_validate_json(files["fhir"]).entry
+    )
     headline = "Lab positive: tuberculosis, rifampicin resistant"
     assert (record["headline"], row["headline"], report.conclusion) == (headline,) * 3
     assert (record["verdict"]["label"], row["verdict_label"]) == (TB, TB)

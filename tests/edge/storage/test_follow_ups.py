@@ -99,7 +99,9 @@ def test_a_film_is_listed_under_the_day_it_was_taken(outbox):
     assert len(outbox.exams.late(DAY_S, 9, 99)) == 3
     days = {each.case: each.taken_on for each in outbox.follow_ups.unsent("", 9)}
     assert (days[A.case], days[B.case]) == (last_week.date(),) * 2
-    is_a_day_off = date.fromisoformat(outbox.exams.of_case(C.case).taken_on) != datetime.now(UTC).date()
+    is_a_day_off = (
+        date.fromisoformat(outbox.exams.of_case(C.case).taken_on) != datetime.now(UTC).date()
+    )
     assert (C.case in days) == is_a_day_off
 
 
@@ -126,5 +128,6 @@ def test_a_step_waits_for_its_cases_answer_and_is_sent_until_it_is_filed(outbox,
     for connection, is_left in ((3, True), (4, False)):
         filed = Filed(case=A.case, edition=told.edition)
         sender.receive(Message(here.topic(Kind.NOTICE), filed.pack()))
-        assert bool(payload := send(connection)) == is_left
+        payload = send(connection)
+        assert bool(payload) == is_left
         told = payload and FollowUp.model_validate_json(payload)
