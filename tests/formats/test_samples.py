@@ -49,7 +49,7 @@ def is_the_phantom(webp):
 
 
 def within(old, new):
-    """Keys may have been added since, at any depth."""
+    """A later release may add keys, and may lose or change none."""
     if isinstance(old, dict):
         return all(key in new and within(value, new[key]) for key, value in old.items())
     if isinstance(old, list):
