@@ -92,14 +92,14 @@ def test_the_cloud_and_its_backup_open_whole(store, tmp_path):
     for edition in found["editions"]:  # under the key that the release stored
         edition["scores"]["strangeness"] = edition["scores"].pop("ood_score")
     # A positive lab result now stands over all else, and both ends are told of it.
-    records = {each["case"]: each for each in found["cases"]}
+    records = {each["case"]: each for each in found["cases"] if each["site"] == NORTH.site}
     for key, by in ((CONFIRMED, "Reader"), (CHILD, BY_LAB)):
         record, was = records[key], next(it for it in EXPECTED["cases"] if it["case"] == key)
         assert (record["headline"], record["verdict"]["by"]) == ("Lab positive: tuberculosis", by)
         assert "call the patient back" in notices.pending(store, case[key]).verdict.headline
         record |= {"headline": was["headline"], "verdict": was["verdict"] and record["verdict"]}
     queue = worklist.page(store, None, Filter(state="open", finding="tuberculosis"), 2, None)
-    assert {each.key for each in queue} == {CONFIRMED, CHILD}
+    assert {*queue} == {case[CONFIRMED], case[CHILD]}
     assert case[CHILD].taken_on == case[CHILD].received_at.date()
     for name, each in found.items():
         assert as_far_as(EXPECTED[name], each) == EXPECTED[name]

@@ -1,6 +1,7 @@
 """From a film that passed to treatment, as a clinic, a clinician and a manager see it."""
 
 import csv
+import os
 import re
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -137,6 +138,14 @@ def test_a_positive_result_on_a_passed_film_ends_in_treatment(
     check_access(clinic, axe, tmp_path / "slip.png")
     clinic.get_by_role("link", name="Back").click()
 
+    slow = {
+        "offline": False,
+        "latency": 300,
+        "downloadThroughput": 50_000,
+        "uploadThroughput": 50_000,
+    }
+    if os.environ.get("CXRELAY_SOAK") == "full":
+        page.context.new_cdp_session(page).send("Network.emulateNetworkConditions", slow)
     with linked(outbox, store, mosquitto, tmp_path):
         wait_for(lambda: not outbox.follow_ups.unsent("", 1))
         page.goto(site.link(site.user()))

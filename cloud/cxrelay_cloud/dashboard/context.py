@@ -18,6 +18,7 @@ from cxrelay_cloud.store import Store
 
 FileNames = Callable[[str], list[str]]  # from a case's key; only `up` has the device at hand
 
+WAYS_IN = ("/login", "/invitation/")  # the forms that need no session
 TEMPLATES = Jinja2Templates(Path(__file__).parent / "templates")
 TEMPLATES.env.filters.update(formatting.FILTERS)
 TEMPLATES.env.globals.update(
@@ -53,7 +54,7 @@ def redirect(path: str) -> Response:
 
 async def check_csrf(request: Request) -> None:
     if request.method == "POST" and not _csrf_form(request, await request.form()).validate():
-        if not request.session:  # its cookie has run out
+        if "token" not in request.session and not request.url.path.startswith(WAYS_IN):
             raise HTTPException(401, "Log in first.")
         raise HTTPException(
             403, "This form is out of date. Go back, reload the page and try again."

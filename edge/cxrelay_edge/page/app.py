@@ -67,7 +67,7 @@ def clinic_app(
             days=days,
             typed=typed,
             is_late="late" in asked,
-            late=len(late),
+            late=f"over {PAGE_SIZE}" if len(late) > PAGE_SIZE else len(late),
             attention=outbox.exams.needing_attention(),
             exams=exams[:PAGE_SIZE],
             has_more=len(exams) > PAGE_SIZE,

@@ -84,8 +84,8 @@ class ExamLog:
         return list(islice(found, limit))
 
     def needing_attention(self) -> list[Exam]:
-        """Of any date, the oldest news first, so that a new row moves no other."""
-        unseen = "SELECT key FROM follow_ups WHERE alerts > acknowledged ORDER BY edition"
+        """Of any date, in the order in which their films came."""
+        unseen = "SELECT key FROM follow_ups WHERE alerts > acknowledged ORDER BY +rowid"
         with self._database.transaction() as db:
             keys = db.execute(unseen).fetchall()
         return [exam for (key,) in keys if (exam := self.of_case(key))]

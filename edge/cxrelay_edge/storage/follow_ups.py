@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from cxrelay.errors import InvalidError
 from cxrelay.findings import TUBERCULOSIS
-from cxrelay.labs import gravest, positives
+from cxrelay.labs import positives
 from cxrelay.protocol.follow_ups import (
     MAX_DETAIL,
     MAX_SPECIMEN,
@@ -53,11 +53,11 @@ class Progress:
             return False
         if positives(result.labs):
             return True
-        if StepKind.SPUTUM_TAKEN in done:  # a culture can follow a negative test by eight weeks
-            return True
-        if result.next_step is NextStep.SPUTUM_TEST:
-            tested = gravest(result.labs).get(TUBERCULOSIS)
-            return not tested or tested.positive is None
+        tests = [lab for lab in result.labs if lab.finding == TUBERCULOSIS]
+        if tests or StepKind.SPUTUM_TAKEN in done or result.next_step is NextStep.SPUTUM_TEST:
+            # A culture can follow any other negative test by eight weeks.
+            if not any(it.positive is False and "culture" in it.test.casefold() for it in tests):
+                return True
         return result.next_step is NextStep.CLINICIAN and StepKind.REFERRED not in done
 
 

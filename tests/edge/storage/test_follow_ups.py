@@ -1,6 +1,7 @@
 """What needs attention, the steps that a clinic records, and how long a name is kept for them."""
 
 import time
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from threading import Event
 
@@ -79,10 +80,13 @@ def test_a_name_is_kept_while_a_step_is_open_and_then_the_code_is_shown(
     outbox.follow_ups.record(A.case, StepKind.SPUTUM_TAKEN, "S1")
     assert (names_after(56), outbox.exams.picture(A.case)) == ({"a", "c"}, None)
     outbox.follow_ups.record(C.case, StepKind.REFERRED)
-    assert names_after(1) == {"a"}
+    answered(outbox, d := replace(A, case="d" * 32), SPUTUM)
+    tell(outbox, d.case, labs=[lab("negative", test="MGIT culture")])
+    write(outbox)
+    assert names_after(31) == {"a"}
     assert not tell(outbox, labs=[lab("negative")]).nameless
     write(outbox)
-    assert names_after(125) == set()
+    assert (names_after(31), names_after(63)) == ({"a"}, set())
 
     assert tell(outbox, labs=[lab("positive")]).nameless
     (shown,) = outbox.exams.needing_attention()

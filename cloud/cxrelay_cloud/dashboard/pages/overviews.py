@@ -89,7 +89,7 @@ def programme_page(caller: PageCaller, view: Annotated[ProgrammeView, Query()]) 
         all_sites=sum(cascades.values(), Cascade()),
         labs=found.labs,
         findings=_finding_names(store, bundles.known_findings),
-        site=site,
+        site=site if site in sites else "",
         sites=sites,
         weeks=weeks,
         page=page,
