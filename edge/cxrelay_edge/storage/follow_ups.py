@@ -54,10 +54,11 @@ class Progress:
         if positives(result.labs):
             return True
         tests = [lab for lab in result.labs if lab.finding == TUBERCULOSIS]
-        if tests or StepKind.SPUTUM_TAKEN in done or result.next_step is NextStep.SPUTUM_TEST:
-            # A culture can follow any other negative test by eight weeks.
-            if not any(it.positive is False and "culture" in it.test.casefold() for it in tests):
-                return True
+        is_tested = tests or StepKind.SPUTUM_TAKEN in done
+        # A culture can follow any other negative test by eight weeks.
+        is_ruled_out = any(it.positive is False and "culture" in it.test.lower() for it in tests)
+        if (is_tested or result.next_step is NextStep.SPUTUM_TEST) and not is_ruled_out:
+            return True
         return result.next_step is NextStep.CLINICIAN and StepKind.REFERRED not in done
 
 

@@ -299,7 +299,8 @@ def test_the_programme_counts_by_site_and_week(store):
 
     found = programme(store, None, 3)
     before, last, this = found.by_site["North"]
-    assert (before, replace(this, waited_s=0)) == (Tally(), Tally(2, 2, 2, 1, withdrawn=1))
+    assert (before, replace(this, waited_s=0)) == (Tally(), Tally(2, 2, 2, 1))
+    assert found.withdrawn == 1
     assert last.turnaround_h == pytest.approx(7 * 24, abs=0.1)
     assert found.by_site[SOUTH.site][-1].share_flagged == 0
     assert found.labs == {"tuberculosis": LabTally(2, 1, 1, 0)}

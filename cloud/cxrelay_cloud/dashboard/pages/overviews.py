@@ -87,6 +87,7 @@ def programme_page(caller: PageCaller, view: Annotated[ProgrammeView, Query()]) 
         period=view,
         cascades=cascades,
         all_sites=sum(cascades.values(), Cascade()),
+        withdrawn=found.withdrawn,
         labs=found.labs,
         findings=_finding_names(store, bundles.known_findings),
         site=site if site in sites else "",

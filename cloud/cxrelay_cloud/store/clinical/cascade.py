@@ -29,6 +29,10 @@ def _recorded(kind: StepKind) -> Condition:
 
 
 COUNTS = cases.c.state.not_in([State.WITHDRAWN, State.ERASED])
+# By id, so that a sum reads these few alone.
+IS_WITHDRAWN = cases.c.id.in_(
+    sa.select(cases.c.id).filter_by(state=State.WITHDRAWN).correlate(None)
+)
 SAMPLED = _recorded(StepKind.SPUTUM_TAKEN) | _tested(*LabOutcome)  # a result implies its specimen
 ANSWERED = _tested(*(each for each in LabOutcome if each.is_positive is not None))
 CONFIRMED = _tested(*(each for each in LabOutcome if each.is_positive))
@@ -71,13 +75,10 @@ def by_site(store: Store, sites: Sites, since: date, until: date) -> dict[str, C
     c = cases.c
     in_range = within(sites, c.site), c.day.between(str(since), str(until))
     in_weeks = c.week.between(week_of(since), week_of(until))  # for the index
-    asked = COUNTS & c.asks_for_sputum
-    of_all = {
-        "screened": COUNTS,
-        "flagged": COUNTS & c.rank.in_(FLAGGED_RANKS),
-        "sputum_asked": asked,
-        "waiting_for_sputum": asked,
-        "withdrawn": c.state == State.WITHDRAWN,
+    of_all: dict[str, Condition] = {
+        "screened": sa.true(),
+        "flagged": c.rank.in_(FLAGGED_RANKS),
+        "sputum_asked": c.asks_for_sputum,
     }
     # Few cases have a step or a result, and only those need the slow conditions.
     is_followed = c.id.in_(sa.union(sa.select(labs.c.case_id), sa.select(steps.c.case_id)))
@@ -88,15 +89,20 @@ def by_site(store: Store, sites: Sites, since: date, until: date) -> dict[str, C
         "treatment_started": TREATED,
         "waiting_for_result": WAITING["result"],
         "waiting_for_treatment": WAITING["treatment"],
-        "no_longer_waiting": asked & ~WAITING["sputum"],
+        "no_longer_waiting": c.asks_for_sputum & ~WAITING["sputum"],
     }
     with store.database.snapshot() as db:
-        counts = _counts(db, of_all, *in_range, in_weeks)
-        followed = _counts(db, of_followed, *in_range, COUNTS, is_followed)
-    for site, its in followed.items():
-        counts[site]["waiting_for_sputum"] -= its.pop("no_longer_waiting")
-        counts[site] |= its
-    return {site: Cascade(**counts.get(site, {})) for site in devices.site_names(store, sites)}
+        parts = (
+            _counts(db, of_all, *in_range, COUNTS, in_weeks),
+            _counts(db, of_followed, *in_range, COUNTS, is_followed),
+            _counts(db, {"withdrawn": sa.true()}, *in_range, IS_WITHDRAWN),
+        )
+    found = {}
+    for site in devices.site_names(store, sites):
+        counts = {name: count for part in parts for name, count in part.get(site, {}).items()}
+        waiting = counts.get("sputum_asked", 0) - counts.pop("no_longer_waiting", 0)
+        found[site] = Cascade(**counts, waiting_for_sputum=waiting)
+    return found
 
 
 def _counts(

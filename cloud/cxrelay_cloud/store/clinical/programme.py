@@ -10,8 +10,8 @@ import sqlalchemy as sa
 
 from cxrelay.labs import LabOutcome
 from cxrelay_cloud.store import Store
-from cxrelay_cloud.store.cases import FLAGGED_RANKS, State, week_of
-from cxrelay_cloud.store.clinical.cascade import COUNTS
+from cxrelay_cloud.store.cases import FLAGGED_RANKS, week_of
+from cxrelay_cloud.store.clinical.cascade import COUNTS, IS_WITHDRAWN
 from cxrelay_cloud.store.database.schema import cases, labs
 from cxrelay_cloud.store.fleet import devices
 from cxrelay_cloud.store.sites import Sites, within
@@ -24,7 +24,6 @@ class Tally:
     reviewed: int = 0
     agreed: int = 0
     waited_s: int = 0  # by all the reviewed cases, from arrival to the first verdict
-    withdrawn: int = 0  # these count nowhere else
 
     @classmethod
     def total(cls, tallies: Iterable[Tally]) -> Tally:
@@ -51,6 +50,7 @@ class LabTally:
 class Programme:
     mondays: list[date]
     by_site: dict[str, list[Tally]]  # a tally for each week
+    withdrawn: int  # these count nowhere else
     labs: dict[str, LabTally] = field(default_factory=lambda: defaultdict(LabTally))
 
 
@@ -59,14 +59,13 @@ def programme(store: Store, sites: Sites, week_count: int) -> Programme:
     weeks = range(last - week_count + 1, last + 1)
     in_weeks = within(sites, c.site), c.week.between(weeks[0], weeks[-1])
     sums = (
-        sa.func.count().filter(COUNTS),
-        sa.func.count().filter(COUNTS, c.rank.in_(FLAGGED_RANKS)),
+        sa.func.count(),
+        sa.func.count().filter(c.rank.in_(FLAGGED_RANKS)),
         sa.func.count(c.agreed),
         sa.func.coalesce(sa.func.sum(c.agreed), 0),
-        sa.func.coalesce(sa.func.sum(c.waited_s).filter(COUNTS), 0),
-        sa.func.count().filter(c.state == State.WITHDRAWN),
+        sa.func.coalesce(sa.func.sum(c.waited_s), 0),
     )
-    weekly = sa.select(c.site, c.week, *sums).where(*in_weeks).group_by(c.site, c.week)
+    weekly = sa.select(c.site, c.week, *sums).where(*in_weeks, COUNTS).group_by(c.site, c.week)
     # A case counts once for each finding, as positive if any test was, against today's flags.
     is_positive = sa.func.count().filter(labs.c.outcome != LabOutcome.NEGATIVE) > 0
     is_flagged = c.flagged.contains("\n" + labs.c.finding + "\n")
@@ -80,6 +79,7 @@ def programme(store: Store, sites: Sites, week_count: int) -> Programme:
     tested = sa.select(*each_case.c, sa.func.count().label("results")).group_by(*each_case.c)
     with store.reading() as db:
         tallies = {(site, week): Tally(*values) for site, week, *values in db.execute(weekly)}
+        withdrawn = db.scalars(sa.select(sa.func.count()).where(*in_weeks, IS_WITHDRAWN)).one()
         results = db.execute(tested).all()
 
     found = Programme(
@@ -88,6 +88,7 @@ def programme(store: Store, sites: Sites, week_count: int) -> Programme:
             site: [tallies.get((site, week)) or Tally() for week in weeks]
             for site in devices.site_names(store, sites)
         },
+        withdrawn,
     )
     for row in results:
         tally = found.labs[row.finding]
