@@ -18,6 +18,7 @@ class Review(StrEnum):
 
     TRIAL = "trial_bundle"
     URGENT = "urgent"
+    LUNG_CUT_OFF = "lung_cut_off"
     ABNORMAL = "abnormal"
     LUNG_IN_DOUBT = "lung_in_doubt"
     SUSPECTED_BEFORE = "suspected_before"
@@ -29,6 +30,7 @@ class Review(StrEnum):
 REVIEW_WORDS = {
     Review.TRIAL: "untrained trial model",
     Review.URGENT: "abnormal film, urgent",
+    Review.LUNG_CUT_OFF: "part of a lung is cut off",
     Review.ABNORMAL: "abnormal film",
     Review.LUNG_IN_DOUBT: "part of a lung may be missing",
     Review.SUSPECTED_BEFORE: "suspected at first",
@@ -50,6 +52,8 @@ class NextStep(StrEnum):
     def after(
         cls, flagged: Sequence[str], reasons: Sequence[Review], *, sputum: bool = False
     ) -> NextStep:
+        if Review.LUNG_CUT_OFF in reasons:
+            return cls.REPEAT_FILM
         if sputum or TUBERCULOSIS in flagged:
             return cls.SPUTUM_TEST
         return cls.CLINICIAN if flagged or reasons else cls.NONE

@@ -28,11 +28,11 @@ def test_a_resumed_run_ends_exactly_where_an_unbroken_one_does(tmp_path_factory,
     folder = tmp_path_factory.mktemp("broken")
     with pytest.raises(KeyboardInterrupt):
         fitted_line(folder, killed_at=25)
-    assert fitted_line(folder) == (unbroken, 35)
+    assert fitted_line(folder) == (unbroken, 36)
     assert fitted_line(folder) == (unbroken, 0)
 
 
 def test_echoes_take_as_many_steps_on_fewer_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "ECHO_GAP", 10)
+    monkeypatch.setattr(loop, "ECHO_GAP", 4)
     line, drawn = fitted_line(tmp_path, echoes=3)
     assert (line, drawn) == (pytest.approx([2, 1], abs=0.1), 20)

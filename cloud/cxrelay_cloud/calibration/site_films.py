@@ -121,8 +121,13 @@ class _Reader:
         scores, result = diagnosis.scores, diagnosis.result
         if result.bundle not in self._same:
             scores = self._ensemble(features)
-            flags = {"under_15": message.under_15, "lung_in_doubt": message.lung_in_doubt}
-            result = decide(scores, manifest.thresholds, manifest, **flags)
+            result = decide(
+                scores,
+                manifest.thresholds,
+                manifest,
+                under_15=message.under_15,
+                coverage=message.coverage,
+            )
         stacked = scores.stacked
         if not stacked.findings:  # 0.1 stored only the labels' probabilities, which serve
             stacked = replace(stacked, findings=details.finding_scores(manifest))

@@ -4,6 +4,7 @@ Training and serving both come through here.
 """
 
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -76,6 +77,14 @@ class Thumbnail:
         return self.detail.width / self.detail.height
 
 
+class Coverage(IntEnum):
+    """Whether a film shows all of both lungs. The higher is the worse."""
+
+    WHOLE = 0
+    IN_DOUBT = 1  # part of one may be missing, or white with disease
+    CUT_OFF = 2  # by the image's edge
+
+
 @dataclass(frozen=True)
 class Frame:
     pixels: NDArray[np.uint8]
@@ -83,7 +92,7 @@ class Frame:
     detail: Image.Image  # the same part of the film, at working size
     lungs: NDArray[np.float32]  # how surely each point of the frame is lung, on a coarse grid
     found_in: Thumbnail  # the film's own, or a close-up
-    in_doubt: bool = False  # whether part of a lung may be missing
+    coverage: Coverage = Coverage.WHOLE
 
     @property
     def tensor(self) -> NDArray[np.int8]:

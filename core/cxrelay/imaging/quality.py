@@ -1,7 +1,7 @@
 """Whether a frame shows the whole of both lungs: none of them cut off, blank or under glare.
 
-Each fault has a measure and two limits. Past the higher, the film is refused, to be taken again.
-Past the lower, disease may be the cause, so the film is scored and a clinician sees it.
+Each fault has a measure and two limits. Past the higher, the film is to be taken again. Past the
+lower, disease may be the cause, so the film is scored and a clinician sees it.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cxrelay.errors import RefusedError
-from cxrelay.imaging.framing import Frame, lung_weight
+from cxrelay.imaging.framing import Coverage, Frame, lung_weight
 
 SIDE = 192  # of the grid on which blank parts are sought
 LINE = 48  # points of it, further than any rib runs straight
@@ -27,16 +27,8 @@ Mask = NDArray[np.bool]
 class Fault(NamedTuple):
     doubt: float
     sure: float
-    reason: str
-
-
-def _cut_off(where: str, doubt: float, sure: float) -> Fault:
-    return Fault(
-        doubt,
-        sure,
-        f"Part of a lung is cut off or blank at the {where} of the image. Send the whole film, or "
-        "take it again with both lungs in the field.",
-    )
+    # Why the film is refused. One that is cut off is still scored: what is left can show disease.
+    reason: str | None = None
 
 
 _BLANK = (
@@ -44,9 +36,9 @@ _BLANK = (
     "still blank, take it again."
 )
 # Measured by the share of the lungs' width, or height, that meets that edge.
-TOP = _cut_off("top", 0.35, 0.6)
-BOTTOM = _cut_off("bottom", 0.1, 0.3)
-LEFT, RIGHT = _cut_off("left", 0.25, 0.5), _cut_off("right", 0.25, 0.5)
+TOP = Fault(0.35, 0.6)
+BOTTOM = Fault(0.1, 0.3)
+LEFT = RIGHT = Fault(0.25, 0.5)
 # By the share of the lungs that has no detail at all. Fluid or a poor exposure can do that in
 # white or in black, but nothing in a chest does so in grey, or behind a straight edge.
 FLAT_GREY = Fault(0.02, 0.05, _BLANK)
@@ -65,13 +57,16 @@ GLARE = Fault(
 )
 
 
-def check_lungs(frame: Frame, *, photograph: bool) -> bool:
-    """Refuses the film, or gives whether there is doubt that its lungs are whole."""
+def check_lungs(frame: Frame, *, photograph: bool) -> Coverage:
+    """Refuses a film with a blank or with glare."""
     measured = list(measures(frame, photograph=photograph))
-    for fault, measure in measured:
-        if measure >= fault.sure:
-            raise RefusedError(fault.reason)
-    return any(measure >= fault.doubt for fault, measure in measured)
+    sure = [fault for fault, measure in measured if measure >= fault.sure]
+    if reason := next((fault.reason for fault in sure if fault.reason), None):
+        raise RefusedError(reason)
+    if sure:
+        return Coverage.CUT_OFF
+    is_in_doubt = any(measure >= fault.doubt for fault, measure in measured)
+    return Coverage.IN_DOUBT if is_in_doubt else Coverage.WHOLE
 
 
 def measures(frame: Frame, *, photograph: bool) -> Iterator[tuple[Fault, float]]:

@@ -77,7 +77,7 @@ def checked_frame(film: Film, classifier: Model, finder: Model, settings: Prepro
         fault, measure = list(cut_edges(frame.lungs[1:-1, 1:-1]))[end]
         if measure >= fault.sure:
             raise RefusedError(CUT_SHORT)
-    return replace(frame, in_doubt=check_lungs(frame, photograph=film.tinted))
+    return replace(frame, coverage=check_lungs(frame, photograph=film.tinted))
 
 
 def _frontal_frame(

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cxrelay.findings import PNEUMOTHORAX, TUBERCULOSIS
+from cxrelay.imaging.framing import Coverage
 from cxrelay.model.manifest import Manifest, Thresholds
 from cxrelay.model.profile import ABNORMALITY
 from cxrelay.model.scoring import Prediction, Scores
@@ -15,7 +16,13 @@ from cxrelay.result import NextStep, Result, Review, headline
 MAX_DISAGREEMENT = 0.5  # between two members' abnormality
 # These hold whatever the thresholds are.
 DOUBTS = frozenset(
-    {Review.LUNG_IN_DOUBT, Review.CHILD, Review.OUT_OF_DISTRIBUTION, Review.DISAGREEMENT}
+    {
+        Review.LUNG_CUT_OFF,
+        Review.LUNG_IN_DOUBT,
+        Review.CHILD,
+        Review.OUT_OF_DISTRIBUTION,
+        Review.DISAGREEMENT,
+    }
 )
 
 
@@ -26,7 +33,7 @@ def decide(
     *,
     under_15: bool,
     suspected_before: bool = False,
-    lung_in_doubt: bool = False,
+    coverage: Coverage = Coverage.WHOLE,
 ) -> Result:
     prediction = scores.stacked
     is_trial = manifest.purpose == "trial"
@@ -38,8 +45,9 @@ def decide(
     holds = {
         Review.TRIAL: is_trial,
         Review.URGENT: PNEUMOTHORAX in (*high, *flagged),
+        Review.LUNG_CUT_OFF: coverage is Coverage.CUT_OFF,
         Review.ABNORMAL: abnormal and not flagged,
-        Review.LUNG_IN_DOUBT: lung_in_doubt,
+        Review.LUNG_IN_DOUBT: coverage is Coverage.IN_DOUBT,
         Review.SUSPECTED_BEFORE: suspected_before and not flagged,
         Review.CHILD: under_15,
         Review.OUT_OF_DISTRIBUTION: scores.ood_score > 1,

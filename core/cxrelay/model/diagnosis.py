@@ -46,7 +46,7 @@ class Diagnoser:
             manifest,
             under_15=message.under_15,
             suspected_before=message.suspected_before,
-            lung_in_doubt=message.lung_in_doubt,
+            coverage=message.coverage,
         ).model_copy(
             update={
                 "case": message.case,

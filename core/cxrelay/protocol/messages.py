@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from cxrelay.errors import RefusedError, TooNewError
-from cxrelay.imaging.framing import Box
+from cxrelay.imaging.framing import Box, Coverage
 from cxrelay.protocol.topics import Kind
 from cxrelay.result import Result
 
@@ -26,8 +26,9 @@ _CHECKSUM = struct.Struct(">I")
 _FEATURES = struct.Struct(">8s4HB")
 _PIECE = struct.Struct(">BB")
 _BOX_STEPS = 0xFFFF
-_UNDER_15, _SUSPECTED_BEFORE, _LUNG_IN_DOUBT = 1, 2, 4  # flags
-KNOWN_FLAGS = _UNDER_15 | _SUSPECTED_BEFORE | _LUNG_IN_DOUBT
+_UNDER_15, _SUSPECTED_BEFORE = 1, 2  # flags
+_COVERAGE = {Coverage.WHOLE: 0, Coverage.IN_DOUBT: 4, Coverage.CUT_OFF: 8}
+KNOWN_FLAGS = _UNDER_15 | _SUSPECTED_BEFORE | sum(_COVERAGE.values())
 # How the first release's worker refuses what it should hold.
 _REFUSED_AS_TOO_NEW = ("The message has format ", "The message sets a flag ")
 
@@ -40,12 +41,12 @@ class Features:
     coded: bytes
     under_15: bool = False
     suspected_before: bool = False  # by a provisional result that the clinic has seen
-    lung_in_doubt: bool = False  # part of one may be cut off or blank
+    coverage: Coverage = Coverage.WHOLE
 
     def pack(self) -> bytes:
         edges = (round(edge * _BOX_STEPS) for edge in self.box)
         flags = _UNDER_15 * self.under_15 | _SUSPECTED_BEFORE * self.suspected_before
-        flags |= _LUNG_IN_DOUBT * self.lung_in_doubt
+        flags |= _COVERAGE[self.coverage]
         return _seal(self.case, _FEATURES.pack(self.stem, *edges, flags) + self.coded)
 
     @classmethod
@@ -64,7 +65,7 @@ class Features:
             body[_FEATURES.size :],
             bool(flags & _UNDER_15),
             bool(flags & _SUSPECTED_BEFORE),
-            bool(flags & _LUNG_IN_DOUBT),
+            max(each for each, flag in _COVERAGE.items() if flags & flag == flag),
         )
 
 

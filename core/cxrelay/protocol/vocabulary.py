@@ -62,6 +62,7 @@ _TO_DO = {NextStep.SPUTUM_TEST: _TEST_SPUTUM}  # a released headline implies the
 ADDITIONS: list[Addition] = [
     NewReason(2, Review.URGENT),
     NewReason(2, Review.LUNG_IN_DOUBT),
+    NewReason(2, Review.LUNG_CUT_OFF),
     NewResultKey(2, "findings"),
     NewResultKey(2, "next_step", lambda result: _TO_DO.get(result.next_step)),
     NewResultKey(2, "profile"),

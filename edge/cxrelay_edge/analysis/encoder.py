@@ -34,7 +34,7 @@ class Encoder:
         coded = self.bundle.codec.encode(self.stem(frame.tensor))
         case = case_key(film, secret)
         stem = self.bundle.stem_id
-        return Features(case, stem, frame.box, coded, film.under_15, lung_in_doubt=frame.in_doubt)
+        return Features(case, stem, frame.box, coded, film.under_15, coverage=frame.coverage)
 
 
 @contextmanager

@@ -34,9 +34,9 @@ def overlooks(answer: Result, shown: Result) -> bool:
 
 def replacing(shown: Result, answer: Result) -> Result:
     """The answer, marked as changed if it differs from what the clinic has seen."""
-    # Version 0.1 gives no findings and does not decide on sputum tests, so it cancels none.
+    # Version 0.1 gives no findings and decides on no sputum test or repeat, so it cancels none.
     is_from_0_1 = answer.status == "ok" and answer.findings is None
-    if is_from_0_1 and shown.next_step is NextStep.SPUTUM_TEST:
+    if is_from_0_1 and shown.next_step in (NextStep.SPUTUM_TEST, NextStep.REPEAT_FILM):
         answer = answer.model_copy(update={"next_step": shown.next_step})
     previous = None
     if answer.headline != shown.headline:

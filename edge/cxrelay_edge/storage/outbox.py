@@ -5,6 +5,7 @@ import sqlite3
 from dataclasses import replace
 from typing import Any
 
+from cxrelay.imaging.framing import Coverage
 from cxrelay.model.scoring import HeatMap
 from cxrelay.protocol.messages import Features
 from cxrelay.protocol.notices import Fault, Notice, Receipt
@@ -100,10 +101,10 @@ class Outbox:
         """0.1 knows no doubt about a lung, but takes a suspicion to a clinician just as well."""
         with self._transaction() as db:
             is_waiting = (state_of(db, case), Event.ANSWER) in TRANSITIONS
-            if not is_waiting or not (sent := queue.queued_features(db, case)).lung_in_doubt:
+            if not is_waiting or not (sent := queue.queued_features(db, case)).coverage:
                 return False
             urgency = urgency_of(Result.model_validate_json(_column(db, case, "provisional")))
-            reworded = replace(sent, lung_in_doubt=False, suspected_before=True)
+            reworded = replace(sent, coverage=Coverage.WHOLE, suspected_before=True)
             queue.enqueue_features(db, reworded, urgency)
             return True
 

@@ -8,28 +8,42 @@ from PIL import Image
 
 from cxrelay.errors import RefusedError
 from cxrelay.imaging.film import Film
+from cxrelay.imaging.framing import Coverage
 from cxrelay.imaging.reading import decode_film, read_film
 from cxrelay.model.diagnosis import Diagnoser
 from cxrelay.protocol.messages import Features
-from cxrelay.result import Review
+from cxrelay.result import Result, Review
 from tests.films import chest, saved
 
 ROWS, COLUMNS = np.indices(chest().shape)
 
 
 def test_a_whole_film_raises_no_doubt(encoder):
-    assert not encoder.frame(Film(chest())).in_doubt
+    assert not encoder.frame(Film(chest())).coverage
 
 
 @pytest.mark.parametrize("kept", [np.s_[120:], np.s_[:260], np.s_[:, 110:], np.s_[:, :320]])
 @pytest.mark.parametrize("fill", [None, 0, 128, 255])
-def test_a_film_that_stops_inside_a_lung_is_refused(encoder, kept, fill):
+def test_a_film_that_stops_inside_a_lung_is_to_be_taken_again(bundle, encoder, kept, fill):
     pixels = chest()[kept]
     if fill is not None:
         pixels = np.full_like(chest(), fill)
         pixels[kept] = chest()[kept]
-    with pytest.raises(RefusedError, match="Send the whole film"):
-        encoder.frame(Film(pixels))
+    try:
+        message = encoder.encode(film := Film(pixels), encoder.frame(film)).pack()
+    except RefusedError as refusal:
+        result = Result.refusal(str(refusal))
+    else:
+        result = Diagnoser(bundle).diagnose(Features.unpack(message)).result
+    assert result.next_step == "repeat_film"
+    assert "blank" in result.reason if result.reason else "cut off" in result.review_words
+
+
+def test_a_film_that_is_cut_off_is_still_scored_as_it_can_show_disease(bundle, encoder):
+    message = encoder.encode(film := Film(chest()[:, 110:]), encoder.frame(film))
+    result = Diagnoser(bundle).diagnose(message).result
+    assert (result.status, result.needs_review) == ("ok", True)
+    assert result.abnormality >= bundle.manifest.thresholds.abnormality
 
 
 @settings(max_examples=20)
@@ -69,7 +83,7 @@ def test_several_films_on_one_sheet_are_refused(encoder, layout):
 
 @pytest.mark.parametrize("size", [(700, 400), (400, 640)])
 def test_one_long_film_is_not_several(encoder, size):
-    assert not encoder.frame(Film(np.asarray(Image.fromarray(chest()).resize(size)))).in_doubt
+    assert not encoder.frame(Film(np.asarray(Image.fromarray(chest()).resize(size)))).coverage
 
 
 @pytest.mark.parametrize(("row", "column"), [(150, 125), (220, 110), (140, 310)])
@@ -91,8 +105,8 @@ def test_few_normal_films_are_refused_or_doubted(encoder, data):
     outcomes = []
     for path in paths:
         try:
-            outcomes.append(encoder.frame(read_film(data / "xray" / path)).in_doubt)
+            outcomes.append(encoder.frame(read_film(data / "xray" / path)).coverage)
         except RefusedError:
             outcomes.append("refused")
-    assert outcomes.count("refused") <= 0.02 * len(paths)
-    assert outcomes.count(True) <= 0.06 * len(paths)
+    assert outcomes.count("refused") + outcomes.count(Coverage.CUT_OFF) <= 0.02 * len(paths)
+    assert outcomes.count(Coverage.IN_DOUBT) <= 0.06 * len(paths)

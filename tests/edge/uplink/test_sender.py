@@ -8,6 +8,7 @@ from threading import Event
 
 import pytest
 
+from cxrelay.imaging.framing import Coverage
 from cxrelay.network.link import Link
 from cxrelay.protocol.topics import Address, Kind
 from cxrelay.settings.schema import BrokerSettings
@@ -101,7 +102,7 @@ def test_a_notice_that_is_too_new_is_not_confirmed_and_can_come_again(cloud, out
 
 
 def test_a_doubt_reaches_the_released_cloud_as_a_suspicion(cloud, outbox):
-    add(outbox, "b.png", doubted := replace(B, lung_in_doubt=True))
+    add(outbox, "b.png", doubted := replace(B, coverage=Coverage.IN_DOUBT))
     assert doubted.pack() in payloads(outbox)
     refusal = json.loads((RELEASED / "reply-to-later-flag").read_bytes())
     cloud.say(Kind.REPLY, **refusal | {"case": B.case})

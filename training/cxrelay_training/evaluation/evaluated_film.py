@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from cxrelay.imaging.framing import Coverage
 from cxrelay.model.bundle import Bundle
 from cxrelay.model.decision import decide
 from cxrelay.model.manifest import Manifest
@@ -33,6 +34,7 @@ class BundleOutput:
     peak_in_lesion: Hit | None  # None where the film has no boxes
     peak_in_own_boxes: dict[str, Hit]  # for each finding that has a heat map and a box
     features: NDArray[np.int8] = field(compare=False)
+    coverage: Coverage = Coverage.WHOLE
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,9 @@ class EvaluatedFilm:
                 head.corrected(profile.head, output.features),
             )
         thresholds = manifest.thresholds
-        result_under = partial(decide, scores, manifest=manifest, under_15=output.under_15)
+        result_under = partial(
+            decide, scores, manifest=manifest, under_15=output.under_15, coverage=output.coverage
+        )
         result = result_under(thresholds)
         without_high = result_under(thresholds.model_copy(update={"high": {}}))
         return cls(

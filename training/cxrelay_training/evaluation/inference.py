@@ -76,6 +76,7 @@ class BundleInference:
             head=self._head(features).stacked,
             lungs_blanked=self._ensemble(blanked).stacked,
             under_15=film.under_15,
+            coverage=frame.coverage,
             payload_bytes=len(message.pack()),
             peak_in_lungs=peak_hit(scores.heat_map, lung_mask(frame)),
             peak_in_lesion=peak_hit(scores.heat_map, lesions) if example.lesions else None,

@@ -30,6 +30,7 @@ WHY = {
     Review.TRIAL: "The bundle is from a trial of training, and its scores mean nothing.",
     Review.URGENT: "The score for pneumothorax is high. Look for one before anything else.",
     Review.ABNORMAL: "The model sees something wrong, but flags no finding that it may name.",
+    Review.LUNG_CUT_OFF: "The clinic is asked for another film. The scores are of this one.",
     Review.LUNG_IN_DOUBT: "It may be cut off, blank, or white with disease. If need be, repeat it.",
     Review.SUSPECTED_BEFORE: "The clinic may have seen an earlier result that flagged a finding.",
     Review.CHILD: "The model is not to be trusted on a child's chest.",
