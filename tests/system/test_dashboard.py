@@ -14,11 +14,14 @@ from playwright.sync_api import expect
 
 from cxrelay.imaging.heat_map import heat_image
 from cxrelay.imaging.reading import decode_film
+from cxrelay.protocol.messages import WITHHELD
+from cxrelay.protocol.notices import Receipt
 from cxrelay.protocol.status import Heartbeat
 from cxrelay.protocol.topics import Address
 from cxrelay.result import short_code
 from cxrelay.settings.schema import Settings
 from cxrelay_cloud.store import open_store
+from cxrelay_cloud.store.clinical import notices
 from cxrelay_cloud.store.fleet import devices
 from cxrelay_cloud.store.users import accounts
 from tests.dashboards import serving
@@ -251,6 +254,32 @@ def test_a_lost_connection_shows_and_no_case_is_missed_when_it_returns(
     accounts.remove(store, "test", user)
     site.program(site.user()).post(f"/api/cases/{case.id}/picture-request")
     expect(page.get_by_role("alert")).to_contain_text("session has ended")
+
+
+def test_the_page_says_why_a_device_sends_no_picture(site, store, page):
+    def refuse(case, **why):
+        page.get_by_role("button", name=re.compile("Ask for .* picture")).click()
+        expect(viewer).to_contain_text("has been asked for")
+        number = notices.pending(store, case).number
+        receipt = Receipt(case=case.key, number=number, fault="no_picture", **why)
+        notices.confirm(store, case.address, receipt)
+        page.reload()
+
+    flagged, passed, small = add(store), add(store, "normal"), add(store)
+    add_picture(store, flagged, WITHHELD)
+    add_picture(store, flagged, WITHHELD)
+    add_picture(store, small, webp())
+    viewer = page.get_by_role("region", name="The film")
+    page.goto(site.link(site.user()))
+    page.goto(f"{site.url}cases/{flagged.id}")
+    expect(viewer).to_contain_text("could not be sure that it had hidden all the writing")
+    expect(page.get_by_text("sent no picture")).to_have_count(1)
+    page.goto(f"{site.url}cases/{passed.id}")
+    refuse(passed, withheld=True)
+    expect(viewer).to_contain_text("could not be sure that it had hidden all the writing")
+    page.goto(f"{site.url}cases/{small.id}")
+    refuse(small)
+    expect(viewer).to_contain_text("No sharper picture. The device no longer has the picture")
 
 
 def test_the_second_of_two_clinicians_is_told_and_keeps_their_note(site, store, page):

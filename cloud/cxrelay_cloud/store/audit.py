@@ -24,6 +24,7 @@ class Action(StrEnum):
     ERASED = "erased the case"
     RECEIVED = "received the verdict"
     COULD_NOT = "could not comply"
+    WITHHELD = "sent no picture"
     LOGGED_IN = "logged in"
     FAILED_LOGIN = "failed to log in"
     CHANGED_ACCESS = "changed access"

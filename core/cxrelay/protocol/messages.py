@@ -20,6 +20,7 @@ FORMAT = 1
 MAX_MESSAGE_BYTES = 64_000  # ten times what the costliest 14 x 14 x 16 features take
 PIECE_BYTES = 2_000  # under a second at 20 kbit/s, so a new case never waits long behind one
 MAX_PIECES = 30
+WITHHELD = b""  # sent in place of a picture on which writing may still show
 
 _OPENING = struct.Struct(">B16s")
 _CHECKSUM = struct.Struct(">I")
@@ -75,6 +76,7 @@ class PicturePiece:
     @classmethod
     def split(cls, case: str, picture: bytes) -> list[Self]:
         parts = [picture[at : at + PIECE_BYTES] for at in range(0, len(picture), PIECE_BYTES)]
+        parts = parts or [WITHHELD]
         return [cls(case, number, len(parts), part) for number, part in enumerate(parts)]
 
     def pack(self) -> bytes:

@@ -34,3 +34,5 @@ class Receipt(Payload):
     case: CaseKey
     number: Number
     fault: Fault | None = None
+    # With `no_picture`: writing may still show. A key, as the first release takes no other fault.
+    withheld: bool = Field(False, exclude_if=lambda withheld: not withheld)

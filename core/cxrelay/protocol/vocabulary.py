@@ -115,6 +115,11 @@ def notice_for(vocabulary: int, notice: Notice, model_headline: str) -> Notice:
     return type(notice)(**fields | {"format": needed, "verdict": verdict})
 
 
+def knows_withheld(result: Result) -> bool:
+    """Whether the cloud that gave it does. The first release would count `WITHHELD` as damage."""
+    return result.findings is not None
+
+
 def read_reply(payload: bytes) -> Reply:
     """Raises ValueError if this device cannot read it. A result keeps its unknown keys."""
     reply = Reply.model_validate_json(payload)

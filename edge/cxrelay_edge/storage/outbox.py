@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from cxrelay.model.scoring import HeatMap
-from cxrelay.protocol.messages import Features
+from cxrelay.protocol.messages import WITHHELD, Features
 from cxrelay.protocol.notices import Fault, Notice, Receipt
+from cxrelay.protocol.vocabulary import knows_withheld
 from cxrelay.result import Result, Verdict
 from cxrelay_edge.analysis.analyser import Analysis
 from cxrelay_edge.analysis.provisional import overlooks, replacing, urgency_of
@@ -115,7 +116,10 @@ class Outbox:
             queue.remove_features(db, case)
             _publish(db, case, text, _NOT_FINAL)
             if result.needs_clinician and self._pictures:
-                queue.enqueue_picture(db, case, Lane.PICTURE, _column(db, case, "picture"))
+                if not _is_withheld(db, case):
+                    queue.enqueue_picture(db, case, Lane.PICTURE, _column(db, case, "picture"))
+                elif knows_withheld(result):
+                    queue.enqueue_picture(db, case, Lane.PICTURE, WITHHELD)
 
     def take_notice(self, notice: Notice) -> Receipt | None:
         """None for a notice that came before its case's answer. The cloud sends it again."""
@@ -129,6 +133,7 @@ class Outbox:
             query = "SELECT notice, sharp FROM cases WHERE key = ?"
             last_number, sharp = db.execute(query, [key]).fetchone()
             can_send = self._pictures and sharp is not None
+            withheld = notice.wants_picture and _is_withheld(db, key)
             if notice.number > last_number:
                 db.execute("UPDATE cases SET notice = ? WHERE key = ?", [notice.number, key])
                 if notice.wants_picture and can_send:
@@ -136,7 +141,7 @@ class Outbox:
                 if notice.verdict:
                     self._apply_verdict(db, key, notice.verdict)
         fault: Fault | None = "no_picture" if notice.wants_picture and not can_send else None
-        return Receipt(case=key, number=notice.number, fault=fault)
+        return Receipt(case=key, number=notice.number, fault=fault, withheld=withheld)
 
     def _apply_verdict(self, db: sqlite3.Connection, key: str, verdict: Verdict) -> None:
         result = Result.model_validate_json(_column(db, key, "result"))
@@ -170,6 +175,11 @@ def _publish(db: sqlite3.Connection, key: str, result: str, which: str) -> None:
 
 def _column(db: sqlite3.Connection, key: str, name: str) -> Any:
     return db.execute(f"SELECT {name} FROM cases WHERE key = ?", [key]).fetchone()[0]
+
+
+def _is_withheld(db: sqlite3.Connection, key: str) -> bool:
+    """See `Pictures`. Retention erases both pictures at once."""
+    return bool(_column(db, key, "picture IS NOT NULL AND sharp IS NULL"))
 
 
 def _shown_provisional(db: sqlite3.Connection, key: str) -> Result | None:

@@ -1,14 +1,15 @@
+import json
 from datetime import UTC, datetime
 
 import pytest
 
-from cxrelay.protocol.messages import PicturePiece
+from cxrelay.protocol.messages import WITHHELD, PicturePiece
 from cxrelay.protocol.notices import Notice
 from cxrelay.result import Verdict
 from cxrelay_edge.storage.exam_log import ExamLog
 from cxrelay_edge.storage.message_queue import Lane
 from cxrelay_edge.storage.outbox import Outbox
-from tests.edge.cases import SHARP, A, B, add, payloads, told, write
+from tests.edge.cases import FLAGGED, SHARP, A, B, add, decided, payloads, told, write
 
 
 def verdict(headline):
@@ -78,6 +79,17 @@ def test_a_picture_that_has_been_cleared_away_is_not_sent(outbox, database, tell
     write(outbox)
     (exam_log := ExamLog(database)).erase(exam_log.expired(0))
     assert (tell(1, wants_picture=True).fault, payloads(outbox)) == ("no_picture", [])
+
+
+@pytest.mark.parametrize("is_released_cloud", [False, True])
+def test_a_picture_that_may_show_writing_stays_in_the_clinic(database, tell, is_released_cloud):
+    add(outbox := Outbox(database), "a.png", A, sharp=None)
+    outbox.answer(A.case, told(A, "pneumonia") if is_released_cloud else decided(A, FLAGGED))
+    receipt = json.loads(tell(1, wants_picture=True).pack())
+    assert (receipt["fault"], receipt["withheld"]) == ("no_picture", True)
+    said = [] if is_released_cloud else [PicturePiece(A.case, 0, 1, WITHHELD).pack()]
+    assert payloads(outbox) == said
+    assert outbox.exams.picture(A.case)
 
 
 def test_the_pacs_is_told_of_each_verdict_even_one_that_comes_while_it_is_told(database, tell):

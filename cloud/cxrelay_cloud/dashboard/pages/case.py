@@ -14,7 +14,7 @@ from cxrelay_cloud.dashboard import api
 from cxrelay_cloud.dashboard.auth import Caller, Id, PageCaller
 from cxrelay_cloud.dashboard.context import redirect
 from cxrelay_cloud.store import audit, bundles, cases
-from cxrelay_cloud.store.clinical import notices, reviews, worklist
+from cxrelay_cloud.store.clinical import notices, pictures, reviews, worklist
 from cxrelay_cloud.store.clinical.reviews import (
     Change,
     ConflictError,
@@ -137,6 +137,7 @@ def _page(caller: Caller, case_id: int, status: int = 200, **more: Any) -> Respo
             (REVIEW_WORDS[each], WHY[each]) for each in details.diagnosis.result.review_reasons
         ],
         history=sorted(history, key=lambda entry: entry[0], reverse=True),
+        why_no_picture=pictures.why_not_sent(store, case),
         is_undelivered=notices.pending(store, case) is not None,
         **{"typed": {}} | more,
     )

@@ -13,6 +13,7 @@ from cxrelay.result import Verdict
 from cxrelay_cloud.store import Store, audit
 from cxrelay_cloud.store.audit import Action
 from cxrelay_cloud.store.cases import Case
+from cxrelay_cloud.store.clinical.pictures import WITHHELD_WORDS
 from cxrelay_cloud.store.database import upsert
 from cxrelay_cloud.store.database.schema import cases, notices
 from cxrelay_cloud.store.fleet import devices
@@ -70,7 +71,8 @@ def confirm(store: Store, address: Address, receipt: Receipt) -> None:
         if case.verdict and receipt.fault != "unknown_case":
             audit.log(db, device, Action.RECEIVED, case)
         if receipt.fault:
-            audit.log(db, device, Action.COULD_NOT, case, FAULT_WORDS[receipt.fault])
+            words = WITHHELD_WORDS if receipt.withheld else FAULT_WORDS[receipt.fault]
+            audit.log(db, device, Action.COULD_NOT, case, words)
             db.execute(cases.update().filter_by(id=case.id), {"wants_picture": False})
 
 

@@ -6,15 +6,20 @@ import sqlalchemy as sa
 from PIL import Image
 
 from cxrelay.errors import RefusedError
-from cxrelay.protocol.messages import PicturePiece
+from cxrelay.protocol.messages import WITHHELD, PicturePiece
 from cxrelay.protocol.topics import Address, Kind
-from cxrelay_cloud.store import Store
+from cxrelay_cloud.store import Store, audit
+from cxrelay_cloud.store.audit import Action
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.cases import Case, State
 from cxrelay_cloud.store.database import upsert
-from cxrelay_cloud.store.database.schema import cases, pieces
+from cxrelay_cloud.store.database.schema import cases, events, pieces
 
 MAX_SIDE = 2048  # a few kilobytes of WebP can unpack to a gigabyte
+WITHHELD_WORDS = (
+    "The device could not be sure that it had hidden all the writing on this film, so the picture "
+    "stays in the clinic. Ask the clinic to show you the film."
+)
 
 
 def add_piece(store: Store, address: Address, kind: Kind, piece: PicturePiece) -> None:
@@ -25,6 +30,11 @@ def add_piece(store: Store, address: Address, kind: Kind, piece: PicturePiece) -
         if not case or case.state == State.ERASED:
             raise RefusedError("The picture belongs to no stored case.")
         if case.picture in (kind, Kind.SHARP):
+            return
+        if piece.count == 1 and piece.content == WITHHELD:
+            if _why_not_sent(db, case.id) != WITHHELD_WORDS:
+                device = f"Device {address.device}"
+                audit.log(db, device, Action.WITHHELD, Case.of(case), WITHHELD_WORDS)
             return
         whose = {"case_id": case.id, "kind": kind}
         row = whose | {"number": piece.number, "total": piece.count, "content": piece.content}
@@ -43,6 +53,20 @@ def add_piece(store: Store, address: Address, kind: Kind, piece: PicturePiece) -
 
 def picture(store: Store, case: Case) -> bytes | None:
     return store.blobs.get(case_blob("pictures", *case.identity)) if case.picture else None
+
+
+def why_not_sent(store: Store, case: Case) -> str | None:
+    """The device's last word on it, unless the best picture has come or is asked for again."""
+    if case.wants_picture or case.picture == Kind.SHARP:
+        return None
+    with store.reading() as db:
+        return _why_not_sent(db, case.id)
+
+
+def _why_not_sent(db: sa.Connection, case_id: int) -> str | None:
+    is_reason = events.c.action.in_([Action.WITHHELD, Action.COULD_NOT])
+    reasons = sa.select(events.c.detail).filter_by(case_id=case_id).where(is_reason)
+    return db.scalar(reasons.order_by(events.c.id.desc()).limit(1))
 
 
 def _checked(content: bytes) -> bytes:
