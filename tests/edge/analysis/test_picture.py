@@ -4,10 +4,21 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
+from benchmarks import names
 from cxrelay.imaging.film import Film
 from cxrelay.imaging.framing import crop
-from cxrelay_edge.analysis.picture import MAX_BYTES, MAX_SHARP_BYTES, PictureMaker
+from cxrelay.model.bundle import write_bundle
+from cxrelay.model.bundle_ids import STEM_FILES
+from cxrelay_edge.analysis.picture import (
+    MAX_BYTES,
+    MAX_SHARP_BYTES,
+    STRIPE_GREYS,
+    PictureMaker,
+    Pictures,
+)
 from tests.films import chest
+from tests.processes import FULL_SIZE, or_skip
+from tests.stores import seven_findings
 
 
 @pytest.fixture(scope="module", params=["small", "sharp"])
@@ -40,14 +51,39 @@ def test_a_grainy_film_still_fits(picture_of):
 
 
 @pytest.mark.parametrize("corner", [(80, 90), (300, 800), (800, 1450)])
-@pytest.mark.parametrize(("size", "shade"), [(30, 255), (80, 255), (45, 0)])
-def test_a_burnt_in_name_is_blacked_out_wherever_it_is(picture_of, corner, size, shade):
+@pytest.mark.parametrize(("size", "shade", "blur"), [(30, 255, 0), (80, 255, 5), (45, 0, 3)])
+def test_a_burnt_in_name_is_striped_over_wherever_it_is(picture_of, corner, size, shade, blur):
     film = Image.fromarray(chest(1800))
     ink = Image.new("L", film.size)
     ImageDraw.Draw(ink).text(corner, "DOE^JANE 1961-04-02", 255, ImageFont.load_default(size))
-    film.paste(shade, mask=ink)
+    film.paste(shade, mask=ink.filter(ImageFilter.GaussianBlur(blur)))
     frame, picture = picture_of(film)
-    # Black ink is told from blacking-out by what lies around it.
-    written = crop(ink.filter(ImageFilter.MaxFilter(5)), frame.box, picture.size) > 64
+    written = crop(ink, frame.box, picture.size) > 64
     assert written.any()
-    assert (np.asarray(picture.convert("L"))[written] < 20).mean() > 0.98
+    greys = np.asarray(picture.convert("L"), int)[written]
+    off_stripes = np.abs(greys[:, None] - STRIPE_GREYS).min(axis=1)
+    assert np.median(off_stripes) < 5
+    assert np.mean(off_stripes < 25) > 0.98
+    assert np.ptp(np.percentile(greys, (20, 80))) > 30, "a flat patch could pass for anatomy"
+
+
+def test_no_name_is_read_from_a_picture_and_plain_films_keep_their_lungs(data):
+    count = 500 if FULL_SIZE else 20
+    figures = or_skip(names.measure, names.full_size(data)[:: 1 if FULL_SIZE else 5], count)
+    for size in Pictures._fields:
+        assert figures[f"names_read_unhidden_{size}"] > figures["controls"] / 2
+        assert figures[f"names_read_sent_{size}"] == 0
+    assert figures["plain_lungs_hidden_percent"] < 0.5
+    assert figures["plain_mediastinum_hidden_percent"] < 1
+    assert figures["plain_withheld_percent"] <= 2
+    assert figures["named_withheld_percent"] <= 10
+
+
+def test_a_bundles_own_text_finder_counts_for_nothing(bundle, encoder, tmp_path):
+    own = write_bundle(
+        tmp_path,
+        dict.fromkeys([*STEM_FILES, "lettering.tflite"], b"no model"),
+        **seven_findings() | {"preprocessing": bundle.manifest.preprocessing},
+    )
+    frame = encoder.frame(Film(chest().astype(np.float32)))
+    assert PictureMaker(own)(frame) == PictureMaker(bundle)(frame)

@@ -16,7 +16,7 @@ from cxrelay_training.data.augment import random_affine, random_tone, warp
 from cxrelay_training.data.dataset import Example
 from cxrelay_training.data.frames import read_thumbnails
 from cxrelay_training.data.training_set import FRONTAL, LATERAL
-from cxrelay_training.finders.burnt_in_text import scribble
+from cxrelay_training.finders.writing import scribble
 from cxrelay_training.loop import BATCH_SIZE, Batch, Objective, Tensor, Terms, fit
 from cxrelay_training.models import convert
 from cxrelay_training.models.backbones import Pretrained

@@ -19,7 +19,6 @@ from cxrelay_training.data.dataset import NORMAL, Example
 from cxrelay_training.data.frames import MAX_FINDINGS, Frames, lung_framer, pack_frames
 from cxrelay_training.data.ground_truth import findings_to_learn, labels_to_learn
 from cxrelay_training.finders import view_check
-from cxrelay_training.finders.burnt_in_text import train_text_finder
 from cxrelay_training.finders.lungs import train_lung_finder
 from cxrelay_training.fitting.card import model_card
 from cxrelay_training.fitting.export import Export, Files, Scored
@@ -53,7 +52,7 @@ class BundleJob(Job):
         train, val = self.frames(self.train), self.frames(self.val)
         unseen = self.frames(self.unseen) if self.unseen else None
         with self.precision():
-            finders = {bundle.LUNG_FINDER: self._lung_finder} | self._finders(train)
+            finders = {bundle.LUNG_FINDER: self._lung_finder, bundle.VIEW_CHECK: self._view_check()}
             networks = Networks(self.recipe, backbones, SETTINGS, outputs)
 
         def teach(name: str, plan: Round, frames: Frames) -> None:
@@ -119,26 +118,17 @@ class BundleJob(Job):
         steps = self.recipe.lung_steps
         return self._cached("lungs", lambda at: train_lung_finder(self.train, SETTINGS, steps, at))
 
-    def _finders(self, frames: Frames) -> Files:
-        """What keeps wrong images from a diagnosis, and names from the cloud."""
+    def _view_check(self) -> bytes:
         if not self.views:
-            log.info("Keeping the shipped view check and text finder: new ones need --views.")
-            return {
-                name: bundle.Bundle().read(name) for name in (bundle.VIEW_CHECK, bundle.TEXT_FINDER)
-            }
-        recipe, backbone = self.recipe, self.pretrained(view_check.BACKBONE)
-        return {
-            bundle.VIEW_CHECK: self._cached(
-                "view-check",
-                lambda at: view_check.train_view_check(
-                    self.train, self.views, backbone, SETTINGS, recipe.view_check_steps, at
-                ),
+            log.info("Keeping the shipped view check: a new one needs --views.")
+            return bundle.Bundle().read(bundle.VIEW_CHECK)
+        steps, backbone = self.recipe.view_check_steps, self.pretrained(view_check.BACKBONE)
+        return self._cached(
+            "view-check",
+            lambda at: view_check.train_view_check(
+                self.train, self.views, backbone, SETTINGS, steps, at
             ),
-            bundle.TEXT_FINDER: self._cached(
-                "text",
-                lambda at: train_text_finder(frames.pixels, recipe.text_steps, at),
-            ),
-        }
+        )
 
     def _cached(self, stage: str, train: Callable[[Path], bytes]) -> bytes:
         return cached_file(self.work / f"{stage}.tflite", lambda: train(self.work / stage))

@@ -32,7 +32,23 @@ def lung_finder(side: int) -> keras.Model:
 
 
 def text_finder(side: int) -> keras.Model:
-    return _finder(side, 24, dilations=(1, 2, 4, 1))
+    """A picture to the log-odds of writing, at each point of a grid an eighth as fine."""
+    picture = keras.Input((side, side, 1))
+    # Blind to brightness and capped, so that int8 has steps to spare for faint writing.
+    edges = layers.Conv2D(16, 4, 2, "same", use_bias=False, kernel_constraint=ZeroSum())(picture)
+    fine = layers.ReLU(max_value=6)(layers.BatchNormalization(momentum=0.9)(edges))
+    fine = convolve(convolve(fine, 24, 3, strides=2), 24, 3)
+    fine = convolve(convolve(fine, 32, 3, strides=2), 32, 3)
+    wide = convolve(fine, 48, 3, strides=2)  # sees the large letters, and along a line
+    wide = wide + convolve(convolve(wide, 48, 3), 48, 3)
+    wide = layers.UpSampling2D(interpolation="bilinear")(convolve(wide, 32, 3))
+    return keras.Model(picture, layers.Conv2D(1, 1)(convolve(fine + wide, 32, 3)))
+
+
+@keras.saving.register_keras_serializable()
+class ZeroSum(keras.constraints.Constraint):
+    def __call__(self, kernel: Tensor) -> Tensor:
+        return kernel - ops.mean(kernel, axis=(0, 1), keepdims=True)
 
 
 def _finder(side: int, width: int, dilations: tuple[int, ...]) -> keras.Model:
