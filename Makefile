@@ -5,7 +5,7 @@ BIN := .venv/bin
 COMPILER := $(if $(shell command -v c++ || command -v g++ || command -v clang++),,ziglang)
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt $(COMPILER)
 
-.PHONY: demo setup test test-slow lint
+.PHONY: demo setup test test-slow lint text-finder
 
 demo: .venv/.demo
 	$(BIN)/cxrelay demo
@@ -23,6 +23,20 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The device's finder of burnt-in text. It needs Debian, and CXRELAY_DATA. The fonts are unpacked and
+# not installed, so that it learns none of those that test it.
+TYPEFACES := 3270 bebas-neue cmu comic-neue courier-prime dancingscript dejavu-core dejavu-extra \
+  dkg-handwriting dotgothic16 humor-sans league-spartan liberation2 noto-core ocr-a roboto-unhinted \
+  routed-gothic unifont wqy-microhei
+WORK ?= build/text-finder
+text-finder: setup
+	mkdir -p $(WORK)/fonts
+	cd $(WORK)/fonts && apt-get download $(TYPEFACES:%=fonts-%) && \
+	  for each in *.deb; do dpkg -x $$each $${each%%_*} && rm $$each; done
+	TF_ENABLE_ONEDNN_OPTS=1 $(BIN)/python -m cxrelay_training.finders.burnt_in_text \
+	  $(CXRELAY_DATA)/xray $(CXRELAY_DATA)/findings --fonts $(WORK)/fonts --checkpoints $(WORK) \
+	  --out edge/cxrelay_edge/analysis/text_finder.tflite
 
 # A .venv that another Python made, or that no longer runs, is made anew.
 ifeq ($(findstring (python $(PYTHON_VERSION)),$(shell $(BIN)/python -m pip --version 2>/dev/null)),)

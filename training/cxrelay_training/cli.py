@@ -72,7 +72,7 @@ EXISTING = click.Path(exists=True, path_type=Path)
     "--views",
     type=EXISTING,
     multiple=True,
-    help="Images that are no frontal chest, to train a new view check and text finder.",
+    help="Images that are no frontal chest, to train a new view check.",
 )
 @click.option(
     "--weights",

@@ -64,7 +64,6 @@ class BundleRecipe(Table):
     echoes: Count  # how often a student learns from each batch that the teachers have read
     lung_steps: Count
     view_check_steps: Count
-    text_steps: Count
     byte_budget: Positive  # for the mean of the coded features; a message adds 38 bytes
     byte_cost: Weight
     nonzero_budget: Weight  # free below this, or the stem goes on to switch channels off

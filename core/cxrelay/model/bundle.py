@@ -23,7 +23,6 @@ MANIFEST = "manifest.json"
 RUN_MANIFEST = "run.json"  # marks a research run, which reads whole images and has no stem
 LUNG_FINDER = "lungs.tflite"
 VIEW_CHECK = "gate.tflite"
-TEXT_FINDER = "lettering.tflite"
 STEM = "stem.tflite"
 FLOAT_STEM = "stem.weights.h5"
 TABLES = "tables.npy"

@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 DEVICE_HEAD = "fitnet"
 # What a bundle shares with the one whose stem it is trained on.
 DEVICE_PARTS = (
-    *(bundle.LUNG_FINDER, bundle.VIEW_CHECK, bundle.TEXT_FINDER),
+    *(bundle.LUNG_FINDER, bundle.VIEW_CHECK),
     *(bundle.STEM, bundle.FLOAT_STEM, bundle.TABLES, bundle.OOD_REFERENCE),
 )
 
