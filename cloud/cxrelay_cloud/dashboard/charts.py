@@ -1,9 +1,12 @@
-"""Where a weekly series' marks go. `templates/overviews/charts.html` draws them as SVG."""
+"""Where a chart's marks go. The templates draw them as SVG."""
 
 import math
 from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
+
+from cxrelay.calibration.weighted import Share
+from cxrelay_cloud.calibration.proposals import Row
 
 
 class Mark(NamedTuple):
@@ -34,6 +37,27 @@ def plot(values: Sequence[float | None], width: int, height: int, least_top: flo
         "M" + "L".join(f"{mark.x} {mark.y}" for mark in run) + "h0" for run in runs if run
     )
     return Plot(top, step, [mark for mark in places if mark], line)
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+    top: float  # the ends of its interval
+    bottom: float
+    is_known: bool
+
+
+def trade_off(rows: Sequence[Row], across: str, up: str) -> list[Point]:
+    """Two of each row's outcomes, on a plot of 300 x 150."""
+    pairs = ((getattr(row.outcomes, across), getattr(row.outcomes, up)) for row in rows)
+    return sorted(
+        Point(round(300 * x.value, 1), *_heights(y), y.is_known) for x, y in pairs if x and y
+    )
+
+
+def _heights(share: Share) -> tuple[float, float, float]:
+    value, low, high = (round(150 * (1 - each), 1) for each in share)
+    return value, high, low
 
 
 def _round_up(value: float) -> float:
