@@ -10,6 +10,7 @@ import subprocess
 from collections import defaultdict
 from difflib import SequenceMatcher
 from io import BytesIO
+from itertools import batched
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -39,7 +40,7 @@ NAMES = {  # by Tesseract's name for the language
     "ara": "فاطمة إبراهيم الحسيني مصطفى خديجة",
     "hin": "सुनीता कुमार राजेश वर्मा अनिता",
 }
-# Files under /usr/share/fonts. A language is listed as often as it is to be drawn.
+# Files under /usr/share/fonts, which the names take in turn.
 TYPEFACES = [
     *[("eng", each) for each in ("Carlito-*", "B612-*", "B612Mono-*", "Go-*", "OCRB.otf")],
     *[("eng", each) for each in ("PTF*", "PTN*")],
@@ -187,9 +188,9 @@ def measure(
     }
     figures |= {f"{name}_percent": 100 * statistics.fmean(each) for name, each in shares.items()}
     figures["plain_lungs_hidden_at_most_percent"] = 100 * float(max(shares["plain_lungs_hidden"]))
-    read = iter(words_read([cut for each in cuts.values() for cut in each]))
-    for (name, _), its in cuts.items():
-        figures[name] = figures.get(name, 0) + any([next(read) for _ in its])  # noqa: C419
+    read = words_read([cut for each in cuts.values() for cut in each])
+    for (name, _), words_of_name in zip(cuts, batched(read, 2, strict=True), strict=True):
+        figures[name] = figures.get(name, 0) + any(words_of_name)
     return figures
 
 

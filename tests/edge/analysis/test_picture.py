@@ -17,7 +17,7 @@ from cxrelay_edge.analysis.picture import (
     Pictures,
 )
 from tests.films import chest
-from tests.processes import FULL_SIZE, or_skip
+from tests.processes import or_skip
 from tests.stores import seven_findings
 
 
@@ -67,16 +67,26 @@ def test_a_burnt_in_name_is_striped_over_wherever_it_is(picture_of, corner, size
     assert np.ptp(np.percentile(greys, (20, 80))) > 30, "a flat patch could pass for anatomy"
 
 
-def test_no_name_is_read_from_a_picture_and_plain_films_keep_their_lungs(data):
-    count = 500 if FULL_SIZE else 20
-    figures = or_skip(names.measure, names.full_size(data)[:: 1 if FULL_SIZE else 5], count)
+def test_a_reader_gets_the_names_only_while_nothing_is_hidden(data):
+    """Too few films for the clinic guide's figures, which `benchmarks.names` gives."""
+    figures = or_skip(names.measure, names.full_size(data)[::5], 20)
     for size in Pictures._fields:
-        assert figures[f"names_read_unhidden_{size}"] > figures["controls"] / 2
+        assert figures[f"names_read_unhidden_{size}"] >= 15
         assert figures[f"names_read_sent_{size}"] == 0
-    assert figures["plain_lungs_hidden_percent"] < 0.5
-    assert figures["plain_mediastinum_hidden_percent"] < 1
-    assert figures["plain_withheld_percent"] <= 2
+    assert figures["plain_lungs_hidden_percent"] < 1
+    assert figures["plain_withheld_percent"] == 0
     assert figures["named_withheld_percent"] <= 10
+
+
+@pytest.mark.parametrize(("chance", "is_sent"), [(0.02, True), (0.5, False), (0.99, True)])
+def test_pictures_are_withheld_when_the_finder_cannot_decide(bundle, encoder, chance, is_sent):
+    make_pictures, chances = PictureMaker(bundle), np.full((64, 64), 0.001)
+    rows, columns = np.ogrid[-32:32, -32:32]
+    chances += chance * np.exp(-(rows**2 + columns**2) / 120)
+    make_pictures._find_text._model = lambda _: np.log(chances / (1 - chances))[..., None]
+    pictures = make_pictures(encoder.frame(Film(chest(900).astype(np.float32))))
+    assert pictures.small
+    assert (pictures.sharp is not None) == is_sent
 
 
 def test_a_bundles_own_text_finder_counts_for_nothing(bundle, encoder, tmp_path):

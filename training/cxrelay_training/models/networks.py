@@ -28,7 +28,12 @@ def convolve(x: Tensor, width: int, kernel: int, beta: float = 0, **options: int
 
 
 def lung_finder(side: int) -> keras.Model:
-    return _finder(side, 32, dilations=(2, 4, 8, 1))
+    """An image to the chance of lung, at each point of a grid a quarter as fine."""
+    image = keras.Input((side, side, 1))
+    x = convolve(convolve(image, 16, 3, strides=2), 32, 3, strides=2)
+    for dilation in (2, 4, 8, 1):
+        x = convolve(x, 32, 3, dilation_rate=dilation)
+    return keras.Model(image, layers.Conv2D(1, 1, activation="sigmoid", dtype="float32")(x))
 
 
 def text_finder(side: int) -> keras.Model:
@@ -49,15 +54,6 @@ def text_finder(side: int) -> keras.Model:
 class ZeroSum(keras.constraints.Constraint):
     def __call__(self, kernel: Tensor) -> Tensor:
         return kernel - ops.mean(kernel, axis=(0, 1), keepdims=True)
-
-
-def _finder(side: int, width: int, dilations: tuple[int, ...]) -> keras.Model:
-    """An image to the chance of what is sought, at each point of a grid a quarter as fine."""
-    image = keras.Input((side, side, 1))
-    x = convolve(convolve(image, 16, 3, strides=2), width, 3, strides=2)
-    for dilation in dilations:
-        x = convolve(x, width, 3, dilation_rate=dilation)
-    return keras.Model(image, layers.Conv2D(1, 1, activation="sigmoid", dtype="float32")(x))
 
 
 def stem(side: int) -> keras.Model:
