@@ -158,7 +158,9 @@ def measure(
             from_left, from_right = (np.maximum.accumulate(lungs[:, ::way], 1) for way in (1, -1))
             between = from_left & from_right[:, ::-1] & ~lungs
             shares["plain_lungs_hidden"].append(hidden[lungs].mean())
-            shares["plain_mediastinum_hidden"].append(hidden[between].sum() / max(1, between.sum()))
+            shares["plain_mediastinum_hidden"].append(
+                hidden[between].mean() if between.any() else 0
+            )
             shares["plain_withheld"].append(not is_sure)
 
         while (number := len(shares["named_withheld"])) < names:

@@ -115,7 +115,7 @@ def patch(
         jpeg = image_file(image, "JPEG", quality=int(rng.integers(50, 95)))
         image = Image.open(BytesIO(jpeg))
     cells = written.reshape(PATCH // CELL, CELL, -1, CELL).mean((1, 3), np.float32)
-    return np.asarray(image), np.minimum(3 * cells, 1), np.float32(known | (cells > 0))
+    return np.asarray(image), np.minimum(3 * cells, 1), np.asarray(known | (cells > 0), np.float32)
 
 
 def _part_of(frame: Image.Image, rng: Generator) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:

@@ -147,7 +147,7 @@ def _placed(
     """The line's ink, from 0 to 1, and its box: scaled, turned, moved and blurred."""
     scale = 2 * size / line.height
     width = max(1, round(line.width * scale * rng.lognormal(0, 0.15)))
-    resampling = Image.Resampling(rng.choice((1, 2, 3, 4)))  # all the usual ones but "nearest"
+    resampling = Image.Resampling(int(rng.choice((1, 2, 3, 4))))  # all the usual ones but "nearest"
     line = line.resize((width, round(2 * size)), resampling)
     box = Image.new("L", line.size)
     box.paste(255, Image.fromarray(np.asarray(line) > 24).getbbox() or (0, 0, 0, 0))
@@ -164,7 +164,7 @@ def _placed(
     if rng.random() < 0.65:
         ink = ink.filter(ImageFilter.GaussianBlur(rng.uniform(0, min(0.11 * size, 1 + size / 16))))
     levels = np.asarray(ink, np.float32)
-    return levels / max(levels.max(), 96), np.asarray(box) > 0
+    return levels / max(float(levels.max()), 96), np.asarray(box) > 0
 
 
 def scribble(side: int, rng: Generator) -> Image.Image:

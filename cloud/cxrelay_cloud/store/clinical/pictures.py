@@ -66,7 +66,8 @@ def why_not_sent(store: Store, case: Case) -> str | None:
 def _why_not_sent(db: sa.Connection, case_id: int) -> str | None:
     is_reason = events.c.action.in_([Action.WITHHELD, Action.COULD_NOT])
     reasons = sa.select(events.c.detail).filter_by(case_id=case_id).where(is_reason)
-    return db.scalar(reasons.order_by(events.c.id.desc()).limit(1))
+    last: str | None = db.scalar(reasons.order_by(events.c.id.desc()).limit(1))
+    return last
 
 
 def _checked(content: bytes) -> bytes:
