@@ -28,20 +28,32 @@ def convolve(x: Tensor, width: int, kernel: int, beta: float = 0, **options: int
 
 
 def lung_finder(side: int) -> keras.Model:
-    return _finder(side, 32, dilations=(2, 4, 8, 1))
+    """An image to the chance of lung, at each point of a grid a quarter as fine."""
+    image = keras.Input((side, side, 1))
+    x = convolve(convolve(image, 16, 3, strides=2), 32, 3, strides=2)
+    for dilation in (2, 4, 8, 1):
+        x = convolve(x, 32, 3, dilation_rate=dilation)
+    return keras.Model(image, layers.Conv2D(1, 1, activation="sigmoid", dtype="float32")(x))
 
 
 def text_finder(side: int) -> keras.Model:
-    return _finder(side, 24, dilations=(1, 2, 4, 1))
+    """A picture to the log-odds of writing, at each point of a grid an eighth as fine."""
+    picture = keras.Input((side, side, 1))
+    # Blind to brightness and capped, so that int8 has steps to spare for faint writing.
+    edges = layers.Conv2D(16, 4, 2, "same", use_bias=False, kernel_constraint=ZeroSum())(picture)
+    fine = layers.ReLU(max_value=6)(layers.BatchNormalization(momentum=0.9)(edges))
+    fine = convolve(convolve(fine, 24, 3, strides=2), 24, 3)
+    fine = convolve(convolve(fine, 32, 3, strides=2), 32, 3)
+    wide = convolve(fine, 48, 3, strides=2)  # sees the large letters, and along a line
+    wide = wide + convolve(convolve(wide, 48, 3), 48, 3)
+    wide = layers.UpSampling2D(interpolation="bilinear")(convolve(wide, 32, 3))
+    return keras.Model(picture, layers.Conv2D(1, 1)(convolve(fine + wide, 32, 3)))
 
 
-def _finder(side: int, width: int, dilations: tuple[int, ...]) -> keras.Model:
-    """An image to the chance of what is sought, at each point of a grid a quarter as fine."""
-    image = keras.Input((side, side, 1))
-    x = convolve(convolve(image, 16, 3, strides=2), width, 3, strides=2)
-    for dilation in dilations:
-        x = convolve(x, width, 3, dilation_rate=dilation)
-    return keras.Model(image, layers.Conv2D(1, 1, activation="sigmoid", dtype="float32")(x))
+@keras.saving.register_keras_serializable()
+class ZeroSum(keras.constraints.Constraint):
+    def __call__(self, kernel: Tensor) -> Tensor:
+        return kernel - ops.mean(kernel, axis=(0, 1), keepdims=True)
 
 
 def stem(side: int) -> keras.Model:
