@@ -26,6 +26,7 @@ class Action(StrEnum):
     RECEIVED = "received the verdict"
     RECEIVED_NEWS = "received the change"
     COULD_NOT = "could not comply"
+    WITHHELD = "sent no picture"
     LOGGED_IN = "logged in"
     FAILED_LOGIN = "failed to log in"
     CHANGED_ACCESS = "changed access"

@@ -39,3 +39,5 @@ class Receipt(Payload):
     # The clinic is shown only the case's code, as the device no longer has the patient's name.
     nameless: bool = Field(False, exclude_if=lambda nameless: not nameless)
     fault: Fault | None = None
+    # With `no_picture`: writing may still show. A key, as the first release takes no other fault.
+    withheld: bool = Field(False, exclude_if=lambda withheld: not withheld)

@@ -63,6 +63,7 @@ _TO_DO = {NextStep.SPUTUM_TEST: _TEST_SPUTUM}  # a released headline implies the
 ADDITIONS: list[Addition] = [
     NewReason(2, Review.URGENT),
     NewReason(2, Review.LUNG_IN_DOUBT),
+    NewReason(2, Review.LUNG_CUT_OFF),
     NewResultKey(2, "findings"),
     NewResultKey(2, "next_step", lambda result: _TO_DO.get(result.next_step)),
     NewResultKey(2, "profile"),
@@ -120,6 +121,11 @@ def notice_for(vocabulary: int, notice: Notice, model: Result) -> Notice:
                 kept = verdict.model_dump(exclude={each.key}, exclude_unset=True)
                 verdict = Verdict(**kept | {"headline": headline})
     return type(notice)(**fields | {"format": needed, "verdict": verdict})
+
+
+def knows_withheld(result: Result) -> bool:
+    """Whether the cloud that gave it does. The first release would count `WITHHELD` as damage."""
+    return result.findings is not None
 
 
 def read_reply(payload: bytes) -> Reply:

@@ -5,9 +5,11 @@ import sqlite3
 from dataclasses import replace
 from typing import Any
 
+from cxrelay.imaging.framing import Coverage
 from cxrelay.model.scoring import HeatMap
-from cxrelay.protocol.messages import Features
+from cxrelay.protocol.messages import WITHHELD, Features
 from cxrelay.protocol.notices import Fault, Notice, Receipt
+from cxrelay.protocol.vocabulary import knows_withheld
 from cxrelay.result import Result
 from cxrelay.standing import needs_attention, standing
 from cxrelay_edge.analysis.analyser import Analysis
@@ -104,10 +106,10 @@ class Outbox:
         """0.1 knows no doubt about a lung, but takes a suspicion to a clinician just as well."""
         with self._transaction() as db:
             is_waiting = (state_of(db, case), Event.ANSWER) in TRANSITIONS
-            if not is_waiting or not (sent := queue.queued_features(db, case)).lung_in_doubt:
+            if not is_waiting or not (sent := queue.queued_features(db, case)).coverage:
                 return False
             urgency = urgency_of(Result.model_validate_json(_column(db, case, "provisional")))
-            reworded = replace(sent, lung_in_doubt=False, suspected_before=True)
+            reworded = replace(sent, coverage=Coverage.WHOLE, suspected_before=True)
             queue.enqueue_features(db, reworded, urgency)
             return True
 
@@ -133,7 +135,10 @@ class Outbox:
                 follow_ups.alert(db, case)
             _publish(db, case, text, _NOT_FINAL)
             if result.needs_clinician and self._pictures:
-                queue.enqueue_picture(db, case, Lane.PICTURE, _column(db, case, "picture"))
+                if not _is_withheld(db, case):
+                    queue.enqueue_picture(db, case, Lane.PICTURE, _column(db, case, "picture"))
+                elif knows_withheld(result):
+                    queue.enqueue_picture(db, case, Lane.PICTURE, WITHHELD)
 
     def take_notice(self, notice: Notice) -> Receipt | None:
         """None for a notice that came before its case's answer. The cloud sends it again."""
@@ -147,6 +152,7 @@ class Outbox:
             query = "SELECT notice, sharp FROM cases WHERE key = ?"
             last_number, sharp = db.execute(query, [key]).fetchone()
             can_send = self._pictures and sharp is not None
+            withheld = notice.wants_picture and _is_withheld(db, key)
             if notice.number > last_number:
                 db.execute("UPDATE cases SET notice = ? WHERE key = ?", [notice.number, key])
                 if notice.wants_picture and can_send:
@@ -154,7 +160,9 @@ class Outbox:
                 self._restate(db, notice)
             is_named = db.execute("SELECT 1 FROM exams WHERE key = ?", [key]).fetchone()
         fault: Fault | None = "no_picture" if notice.wants_picture and not can_send else None
-        return Receipt(case=key, number=notice.number, nameless=not is_named, fault=fault)
+        return Receipt(
+            case=key, number=notice.number, nameless=not is_named, fault=fault, withheld=withheld
+        )
 
     def _restate(self, db: sqlite3.Connection, notice: Notice) -> None:
         """What a notice leaves out is kept, as a restored cloud may have forgotten it."""
@@ -198,6 +206,11 @@ def _publish(db: sqlite3.Connection, key: str, result: str, which: str) -> None:
 
 def _column(db: sqlite3.Connection, key: str, name: str) -> Any:
     return db.execute(f"SELECT {name} FROM cases WHERE key = ?", [key]).fetchone()[0]
+
+
+def _is_withheld(db: sqlite3.Connection, key: str) -> bool:
+    """See `Pictures`. Retention erases both pictures at once."""
+    return bool(_column(db, key, "picture IS NOT NULL AND sharp IS NULL"))
 
 
 def _shown_provisional(db: sqlite3.Connection, key: str) -> Result | None:

@@ -4,10 +4,21 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
+from benchmarks import names
 from cxrelay.imaging.film import Film
 from cxrelay.imaging.framing import crop
-from cxrelay_edge.analysis.picture import MAX_BYTES, MAX_SHARP_BYTES, PictureMaker
+from cxrelay.model.bundle import write_bundle
+from cxrelay.model.bundle_ids import STEM_FILES
+from cxrelay_edge.analysis.picture import (
+    MAX_BYTES,
+    MAX_SHARP_BYTES,
+    STRIPE_GREYS,
+    PictureMaker,
+    Pictures,
+)
 from tests.films import chest
+from tests.processes import or_skip
+from tests.stores import seven_findings
 
 
 @pytest.fixture(scope="module", params=["small", "sharp"])
@@ -40,14 +51,49 @@ def test_a_grainy_film_still_fits(picture_of):
 
 
 @pytest.mark.parametrize("corner", [(80, 90), (300, 800), (800, 1450)])
-@pytest.mark.parametrize(("size", "shade"), [(30, 255), (80, 255), (45, 0)])
-def test_a_burnt_in_name_is_blacked_out_wherever_it_is(picture_of, corner, size, shade):
+@pytest.mark.parametrize(("size", "shade", "blur"), [(30, 255, 0), (80, 255, 5), (45, 0, 3)])
+def test_a_burnt_in_name_is_striped_over_wherever_it_is(picture_of, corner, size, shade, blur):
     film = Image.fromarray(chest(1800))
     ink = Image.new("L", film.size)
     ImageDraw.Draw(ink).text(corner, "DOE^JANE 1961-04-02", 255, ImageFont.load_default(size))
-    film.paste(shade, mask=ink)
+    film.paste(shade, mask=ink.filter(ImageFilter.GaussianBlur(blur)))
     frame, picture = picture_of(film)
-    # Black ink is told from blacking-out by what lies around it.
-    written = crop(ink.filter(ImageFilter.MaxFilter(5)), frame.box, picture.size) > 64
+    written = crop(ink, frame.box, picture.size) > 64
     assert written.any()
-    assert (np.asarray(picture.convert("L"))[written] < 20).mean() > 0.98
+    greys = np.asarray(picture.convert("L"), int)[written]
+    off_stripes = np.abs(greys[:, None] - STRIPE_GREYS).min(axis=1)
+    assert np.median(off_stripes) < 5
+    assert np.mean(off_stripes < 25) > 0.98
+    assert np.ptp(np.percentile(greys, (20, 80))) > 30, "a flat patch could pass for anatomy"
+
+
+def test_a_reader_gets_the_names_only_while_nothing_is_hidden(data):
+    """Too few films for the clinic guide's figures, which `benchmarks.names` gives."""
+    figures = or_skip(names.measure, names.full_size(data)[::5], 20)
+    for size in Pictures._fields:
+        assert figures[f"names_read_unhidden_{size}"] >= 15
+        assert figures[f"names_read_sent_{size}"] == 0
+    assert figures["plain_lungs_hidden_percent"] < 1
+    assert figures["plain_withheld_percent"] == 0
+    assert figures["named_withheld_percent"] <= 10
+
+
+@pytest.mark.parametrize(("chance", "is_sent"), [(0.02, True), (0.5, False), (0.99, True)])
+def test_pictures_are_withheld_when_the_finder_cannot_decide(bundle, encoder, chance, is_sent):
+    make_pictures, chances = PictureMaker(bundle), np.full((64, 64), 0.001)
+    rows, columns = np.ogrid[-32:32, -32:32]
+    chances += chance * np.exp(-(rows**2 + columns**2) / 120)
+    make_pictures._find_text._model = lambda _: np.log(chances / (1 - chances))[..., None]
+    pictures = make_pictures(encoder.frame(Film(chest(900).astype(np.float32))))
+    assert pictures.small
+    assert (pictures.sharp is not None) == is_sent
+
+
+def test_a_bundles_own_text_finder_counts_for_nothing(bundle, encoder, tmp_path):
+    own = write_bundle(
+        tmp_path,
+        dict.fromkeys([*STEM_FILES, "lettering.tflite"], b"no model"),
+        **seven_findings() | {"preprocessing": bundle.manifest.preprocessing},
+    )
+    frame = encoder.frame(Film(chest().astype(np.float32)))
+    assert PictureMaker(own)(frame) == PictureMaker(bundle)(frame)

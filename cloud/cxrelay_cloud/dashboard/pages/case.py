@@ -18,7 +18,7 @@ from cxrelay_cloud.dashboard import api
 from cxrelay_cloud.dashboard.auth import Caller, Id, PageCaller
 from cxrelay_cloud.dashboard.context import redirect
 from cxrelay_cloud.store import ConflictError, audit, bundles, cases
-from cxrelay_cloud.store.clinical import follow_ups, notices, reviews, worklist
+from cxrelay_cloud.store.clinical import follow_ups, notices, pictures, reviews, worklist
 from cxrelay_cloud.store.clinical.labs import LabResult, StrikingOut
 from cxrelay_cloud.store.clinical.reviews import Change, Judgement, Withdrawal
 from cxrelay_cloud.store.clinical.worklist import Filter
@@ -32,6 +32,7 @@ WHY = {
     Review.TRIAL: "The bundle is from a trial of training, and its scores mean nothing.",
     Review.URGENT: "The score for pneumothorax is high. Look for one before anything else.",
     Review.ABNORMAL: "The model sees something wrong, but flags no finding that it may name.",
+    Review.LUNG_CUT_OFF: "The clinic is asked for another film. The scores are of this one.",
     Review.LUNG_IN_DOUBT: "It may be cut off, blank, or white with disease. If need be, repeat it.",
     Review.SUSPECTED_BEFORE: "The clinic may have seen an earlier result that flagged a finding.",
     Review.CHILD: "The model is not to be trusted on a child's chest.",
@@ -186,6 +187,7 @@ def _page(caller: Caller, case_id: int, status: int = 200, **more: Any) -> Respo
             (REVIEW_WORDS[each], WHY[each]) for each in details.diagnosis.result.review_reasons
         ],
         history=sorted(history, key=lambda entry: entry[0], reverse=True),
+        why_no_picture=pictures.why_not_sent(store, case),
         is_undelivered=notices.pending(store, case) is not None,
         **{"typed": {}} | more,
     )
