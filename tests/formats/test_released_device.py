@@ -67,6 +67,7 @@ def run(start, mosquitto, released, monkeypatch):
         with monkeypatch.context() as patch:
             if is_released:
                 patch.setattr(processes, "CXRELAY", released)
+                patch.delenv("PYTHONPATH", raising=False)  # which may lead to today's code
             return start(command, **variables)
 
     return started

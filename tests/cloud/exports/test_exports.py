@@ -14,11 +14,12 @@ from cxrelay.imaging.reading import decode_film
 from cxrelay.protocol.topics import Address
 from cxrelay_cloud.exports import export
 from cxrelay_cloud.exports.spreadsheet import as_csv
+from cxrelay_cloud.store.cases import lab_results
 from cxrelay_cloud.store.clinical.worklist import Filter
 from cxrelay_edge.analysis.picture import PictureMaker
 from tests.films import another_chest, saved
 from tests.processes import cxrelay, json_lines
-from tests.stores import SOUTH, add, add_lab, add_picture, judge, withdraw
+from tests.stores import SOUTH, add, add_lab, add_picture, everything, judge, withdraw
 
 
 @pytest.fixture
@@ -122,9 +123,9 @@ def test_an_export_is_given_a_page_at_a_time(store, bundle, name):
     parts = list(export(store, None, Filter(), name))
     assert max(map(len, parts)) < sum(map(len, parts)) / 2
     if name == "fhir":
-        assert len(json.loads(b"".join(parts))["entry"]) == 1 + 1200 * (
-            2 + len(bundle.manifest.findings)
-        )
+        labs = sum(map(len, lab_results(store, everything(store)).values()))
+        entries = json.loads(b"".join(parts))["entry"]
+        assert len(entries) == 1 + 1200 * (2 + len(bundle.manifest.findings)) + labs
 
 
 def test_reviewed_films_export_as_a_manifest_that_evaluate_reads(store, bundle, encoder, tmp_path):
