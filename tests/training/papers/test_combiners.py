@@ -50,7 +50,7 @@ def test_a_combiner_beats_its_members_and_runs_in_the_worker(rule, bundle, encod
     files = {name: bundle.read(name) for name in bundle.manifest.sha256} | {STACKER: stacker}
     write_bundle(tmp_path, files, **bundle.manifest.model_dump(exclude={"sha256"}))
     score, features = Scorer(Bundle(tmp_path)), encoder.stem(encoder.frame(Film(chest())).tensor)
-    logits = pool(np.stack(list(score.maps(features).values())))[None, :, :-1]
+    logits = pool(np.stack(list(score.maps(features).values())), len(labels))[None, :, :-1]
     stacked, (expected,) = score(features).stacked, ops.convert_to_numpy(combiner(logits))
     assert list(stacked.probabilities.values()) == pytest.approx(expected, abs=1e-4)
     assert sum(expected) == pytest.approx(1, abs=1e-4)

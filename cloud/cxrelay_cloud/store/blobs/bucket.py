@@ -16,7 +16,7 @@ from cxrelay_cloud.store.blobs import PARALLEL_CALLS, Blobs
 TIMEOUTS = Config(
     connect_timeout=5,
     read_timeout=15,
-    retries={"mode": "standard", "total_max_attempts": 2},
+    retries={"mode": "standard", "total_max_attempts": 4},  # S3 servers answer 500 now and then
     max_pool_connections=PARALLEL_CALLS,
 )
 
