@@ -160,8 +160,16 @@ def import_labs(
 def backup(settings: Settings, file: Path) -> None:
     """Save the database, features, pictures and bundles to FILE, while the services run."""
     with open_existing(settings) as store, _progress("Saving") as advance:
-        write_backup(store, file, advance)
-    click.echo(f"Wrote {file}. It holds health data and is not encrypted.")
+        path, missing = write_backup(store, file, advance)
+    click.echo(f"Wrote {path}. It holds health data and is not encrypted.")
+    for kind, (address, key) in missing:
+        click.echo(f"Missing: the {kind} of case {short_code(key)}, from {address}", err=True)
+    if missing:
+        kept = f" The earlier backup {file} may still hold them, and was kept." * (path != file)
+        raise CxrelayError(
+            f"The backup is not whole: {len(missing):,} files of features or pictures are missing "
+            f"from {store.blobs}.{kept}"
+        )
 
 
 @click.command()
@@ -173,6 +181,7 @@ def restore(settings: Settings, file: Path) -> None:
         restore_backup(settings, file, advance)
     with open_store(settings) as store:
         click.echo(f"Restored {worklist.count(store, Filter()):,} cases to {store.database}.")
+    click.echo("Start the workers. Each device then sends what happened after the backup.")
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from cxrelay.errors import RefusedError
 from cxrelay.model.diagnosis import Diagnosis
 from cxrelay.protocol.messages import Features
 from cxrelay.runtime.parallel import in_parallel
+from cxrelay.standing import no_lower
 from cxrelay_cloud.store import Store, cases
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.cases import Case, Details
@@ -56,4 +57,9 @@ def _diagnose_again(store: Store, models: Models, listed: list[Details]) -> dict
         return None
 
     done = in_parallel(diagnose, range(len(jobs)))
-    return {case: each for (case, *_), each in zip(jobs, done, strict=True) if each}
+    earlier = {each.case: each.diagnosis.result for each in listed}
+    return {
+        case: replace(each, result=no_lower(earlier[case], each.result))
+        for (case, *_), each in zip(jobs, done, strict=True)
+        if each
+    }

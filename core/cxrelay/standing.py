@@ -7,12 +7,13 @@ model. Every page, file, report and export shows the result that `standing` give
 from collections.abc import Sequence
 from enum import IntEnum
 
-from cxrelay.findings import OTHER, TUBERCULOSIS
+from cxrelay.findings import FINDINGS, OTHER, TUBERCULOSIS
 from cxrelay.labs import Lab, LabOutcome, positives
 from cxrelay.next_step import is_urgent
-from cxrelay.result import BY_LAB, NextStep, Result, Verdict
+from cxrelay.result import BY_LAB, NextStep, Result, Review, Verdict, headline
 
 _QUALIFIERS = {LabOutcome.RESISTANT: ", rifampicin resistant", LabOutcome.TRACE: " (trace)"}
+_FIRST_STEPS = (NextStep.REPEAT_FILM, NextStep.SPUTUM_TEST, NextStep.CLINICIAN, NextStep.NONE)
 
 
 class Concern(IntEnum):
@@ -70,6 +71,25 @@ def lab_verdict(model: Result, verdict: Verdict | None, labs: Sequence[Lab]) -> 
     return said.model_copy(
         update={"outcome": "withdrawn", "label": None, "findings": (), "headline": headline}
     )
+
+
+def no_lower(earlier: Result, later: Result) -> Result:
+    """The model's later result, with all that its earlier one asked for.
+
+    The clinic may have acted on that, and only a clinician makes a case less urgent.
+    """
+    flagged = tuple(dict.fromkeys([*later.flagged, *earlier.flagged]))
+    implied = (Review.ABNORMAL, Review.SUSPECTED_BEFORE) if flagged else ()
+    either = (*later.review_reasons, *earlier.review_reasons)
+    reasons = tuple(each for each in Review if each in either and each not in implied)
+    step = min(later.next_step, earlier.next_step, key=_FIRST_STEPS.index)
+    if (flagged, step) == (later.flagged, later.next_step) and {*reasons} <= {
+        *later.review_reasons
+    }:
+        return later
+    changes = {"flagged": flagged, "needs_review": bool(reasons), "review_reasons": reasons}
+    words = headline([FINDINGS.get(each, each) for each in flagged], reasons)
+    return later.model_copy(update=changes | {"headline": words, "next_step": step})
 
 
 def findings_of(result: Result) -> tuple[str, ...]:

@@ -35,6 +35,7 @@ from cxrelay_edge.page.app import clinic_app
 from cxrelay_edge.page.password import behind_password
 from cxrelay_edge.results.files import ResultFiles
 from cxrelay_edge.retention import erase_expired
+from cxrelay_edge.storage import former_keys
 from cxrelay_edge.storage.database import Database
 from cxrelay_edge.storage.outbox import Outbox
 from cxrelay_edge.storage.parcels import Parcels
@@ -84,6 +85,7 @@ def open_device(settings: Settings) -> Iterator[Device]:
         dicom = stack.enter_context(Receiver(settings.dicom, spool, health).listening())
         listener = stack.enter_context(listen("page", settings.page, USUAL_PAGE_PORT))
 
+        former_keys.recover(database, settings.results)
         encoder = stack.enter_context(open_encoder(bundle, settings.backend, settings.serial_port))
         link = stack.enter_context(_link(settings, address, database.secret))
         results = ResultFiles(settings.results, folder, outbox.files, health)

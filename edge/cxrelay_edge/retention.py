@@ -1,10 +1,11 @@
-"""Retention: erases the films, pictures and names that the device need not keep any longer."""
+"""Retention: erases films, features, pictures and names that the device need no longer keep."""
 
 from threading import Event
 
 from cxrelay_edge.capture.spool import Spool
 from cxrelay_edge.storage.database import DAY_S, Database
 from cxrelay_edge.storage.exam_log import ExamLog
+from cxrelay_edge.storage.replicas import Replicas
 
 INTERVAL_S = 60
 
@@ -13,6 +14,7 @@ def erase_expired(
     database: Database, spool: Spool, keep_days: float, keep_open_days: float, stop: Event
 ) -> None:
     """A patient whom the clinic may yet have to find keeps their name, and nothing else, longer."""
+    Replicas(database).erase_features(keep_days)
     log, after = ExamLog(database), 0
     while not stop.is_set() and (exams := log.expired(keep_days, after)):
         oldest = database.age - keep_open_days * DAY_S

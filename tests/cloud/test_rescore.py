@@ -5,7 +5,6 @@ import pytest
 from cxrelay.imaging.reading import read_film
 from cxrelay.model.diagnosis import Diagnoser
 from cxrelay.protocol.topics import Identity
-from cxrelay.result import Review
 from cxrelay_cloud.store import bundles, cases, open_store
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.cases import NewCase
@@ -62,7 +61,7 @@ def test_rescoring_keeps_the_earlier_diagnosis_and_never_clears_a_suspicion(
     first, second, third = (each.result for _, each in cases.all_diagnoses(store, case))
     assert [each.bundle for each in (first, second, third)] == [bundle.id, eager.id, bundle.id]
     assert (first.needs_clinician, len(second.flagged)) == (False, len(bundle.manifest.named))
-    assert third.review_reasons == (Review.SUSPECTED_BEFORE,)
+    assert (third.headline, third.next_step) == (second.headline, second.next_step)
     assert now(store, case).case.verdict == verdict
 
 

@@ -1,9 +1,10 @@
-"""Kills, outages and a full disk. CXRELAY_SOAK=full runs them at full size."""
+"""Kills, outages, restores and a full disk. CXRELAY_SOAK=full runs them at full size."""
 
 import json
 import random
 import resource
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -18,13 +19,15 @@ from pynetdicom import AE
 from benchmarks.rig import servers
 from cxrelay.settings.schema import Settings
 from cxrelay_cloud.store import open_store
+from cxrelay_cloud.store.backup import restore_backup, write_backup
 from cxrelay_cloud.store.cases import Rank
 from tests.films import another_chest, dataset, dicom, saved
 from tests.processes import FULL_SIZE, cxrelay, json_lines, or_skip, results_in, wait_for
-from tests.stores import everything, variant
+from tests.stores import everything, judge, variant
 
 FILMS = 200 if FULL_SIZE else 32
 SOAK_FILMS, ROUNDS = (1000, 21) if FULL_SIZE else (48, 3)
+RESTORED_FILMS, RESTORES = (300, 12) if FULL_SIZE else (12, 3)
 SMALL_DISK = 10**9
 
 
@@ -134,6 +137,66 @@ def test_cases_survive_random_kills_link_cuts_and_a_full_disk(
     assert_each_film_is_answered_and_stored_once(
         tmp_path, SOAK_FILMS, sent, tmp_path / "cxrelay-inbox"
     )
+
+
+def test_both_ends_agree_after_restores_of_either_at_random_moments(
+    start, start_edge, mosquitto, tmp_path
+):
+    def start_worker():
+        settings = {"BROKER__PORT": mosquitto.port, "METRICS__PORT": 0, "PROCESSES": 1}
+        settings["STATE"] = cloud.state
+        worker = start("worker", **{f"CXRELAY_{key}": value for key, value in settings.items()})
+        worker.wait_until_healthy()
+        return worker
+
+    def agree():
+        with open_store(cloud) as store:
+            stored = {case.key: (case.verdict or case).headline for case in everything(store)}
+        return stored == {each["case"]: each["headline"] for each in results_in(tmp_path).values()}
+
+    rng, cloud, verdicts = random.Random(0), Settings(state=tmp_path / "cloud"), {}
+    state, copy, backup = (tmp_path / name for name in ("cxrelay-state", "copy", "backup"))
+    worker, edge = start_worker(), start_edge()
+    edge.wait_for_output("Clinic's page")
+    for turn in range(RESTORES):
+        last = (turn + 1) * RESTORED_FILMS // RESTORES
+        edge.process.send_signal(signal.SIGSTOP)  # as a power cut would leave it
+        shutil.rmtree(copy, ignore_errors=True)
+        shutil.copytree(state, copy)
+        edge.process.send_signal(signal.SIGCONT)
+        with open_store(cloud) as store:
+            write_backup(store, backup, lambda _: None)
+            drop(tmp_path, range(first := turn * RESTORED_FILMS // RESTORES, last))
+            name = f"{rng.randrange(first, last)}.png"
+            key = wait_for(lambda name=name: results_in(tmp_path).get(name), 600)["case"]
+            (case,) = [each for each in everything(store) if each.key == key]
+            verdicts[name] = judge(store, case, ["tuberculosis"], f"Turn {turn}").verdict.note
+        mosquitto.kill()  # a new connection brings a heartbeat, and that the verdict
+        mosquitto.start()
+        wait_for(lambda name=name: results_in(tmp_path).get(name, {}).get("verdict"), 600)
+        time.sleep(rng.uniform(0, 0.5))
+        edge.kill()
+        if turn % 3 == 0:
+            worker.kill()
+            shutil.rmtree(cloud.state)
+            restore_backup(cloud, backup, lambda _: None)
+            worker = start_worker()
+        else:
+            shutil.rmtree(state)
+            if turn % 3 == 1:
+                shutil.copytree(copy, state)
+        edge = start_edge()
+        edge.wait_for_output("Clinic's page")
+        # Both ends may not lose the same fact: so it comes back before the next restore.
+        with closing(sqlite3.connect(state / "outbox.db")) as db:
+            answered = "SELECT count(*) FROM files WHERE result IS NOT NULL AND written"
+            wait_for(lambda last=last: db.execute(answered).fetchone()[0] == last, 600)
+        wait_for(lambda last=last: len(results_in(tmp_path)) == last and agree(), 600)
+    written = results_in(tmp_path)
+    assert {
+        name: it["verdict"]["note"] for name, it in written.items() if it["verdict"]
+    } == verdicts
+    assert len({each["case"] for each in written.values()}) == RESTORED_FILMS
 
 
 def test_a_device_changes_its_bundle_and_back_while_it_runs(

@@ -25,6 +25,7 @@ class Action(StrEnum):
     ERASED = "erased the case"
     RECEIVED = "received the verdict"
     RECEIVED_NEWS = "received the change"
+    BROUGHT_BACK = "brought back what the cloud had lost"
     COULD_NOT = "could not comply"
     WITHHELD = "sent no picture"
     LOGGED_IN = "logged in"

@@ -6,24 +6,30 @@ A heading, then chunks of rows, then blobs. It is written and read in a stream.
 import base64
 import gzip
 import json
+import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from datetime import datetime
 from itertools import batched
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from cxrelay.errors import CxrelayError
-from cxrelay.runtime.files import writing_durably
+from cxrelay.protocol.topics import Address, Identity
+from cxrelay.runtime.files import exists, writing_durably
 from cxrelay.settings.schema import Settings
 from cxrelay_cloud.store import OWNER, Store, open_blobs
-from cxrelay_cloud.store.database import Database, migrate, revision_of
+from cxrelay_cloud.store.blobs import case_blob
+from cxrelay_cloud.store.cases import MOST_IDS, RESTORE_FLOOR, State, find, restore_floor
+from cxrelay_cloud.store.database import Database, migrate, revision_of, schema, upsert
+from cxrelay_cloud.store.fleet import devices
 
 FORMAT = 1
 CHUNK = 64
+LEAST_LEAP = 10**7  # of ids at a restore, even if the clock is behind
 READERS: dict[type, Callable[[str], Any]] = {
     datetime: datetime.fromisoformat,
     bytes: base64.b64decode,
@@ -33,12 +39,35 @@ Progress = Callable[[int], None]  # told of each few rows and files
 Line = dict[str, Any]
 
 
-def write_backup(store: Store, path: Path, advance: Progress) -> None:
-    """It may run beside the workers."""
-    with writing_durably(path, private=True) as file, gzip.open(file, "wt", 3, "utf-8") as lines:
+class Written(NamedTuple):
+    path: Path
+    missing: list[tuple[str, Identity]]  # `features` or `pictures`, and whose
+
+
+def write_backup(store: Store, path: Path, advance: Progress) -> Written:
+    """It may run beside the workers. It replaces only a backup, and only with a whole one."""
+    aside = path.with_name(f"{path.name}.incomplete")
+    is_replacing = _holds_backup(path)
+    _holds_backup(aside)
+    needed: dict[str, tuple[str, Identity]] = {}
+    with (
+        writing_durably(aside if is_replacing else path, private=True) as file,
+        gzip.open(file, "wt", 3, "utf-8") as lines,
+    ):
         for line in _lines(store):
             print(json.dumps(line, default=_as_text), file=lines)
             advance(len(line.get("rows") or line.get("blobs") or ()))
+            if line.get("table") == "cases":
+                needed |= _blobs_of(line["rows"])
+            for key in line.get("blobs", ()):
+                needed.pop(key, None)
+    missing = []
+    for part in batched(needed.values(), MOST_IDS, strict=False):
+        now = find(store, [identity for _, identity in part])  # it may have been erased meanwhile
+        missing += [each for each in part if now[each[1]].state is not State.ERASED]
+    if is_replacing and not missing:
+        aside.replace(path)
+    return Written(aside if is_replacing and missing else path, missing)
 
 
 def restore_backup(settings: Settings, path: Path, advance: Progress) -> None:
@@ -59,8 +88,7 @@ def restore_backup(settings: Settings, path: Path, advance: Progress) -> None:
             )
         if blobs.get(OWNER) not in (None, heading[OWNER].encode()):
             raise CxrelayError(f"{blobs} holds another cloud's files. Restore into a new one.")
-        # As the tables were then. Opening the store afterwards brings them up to date.
-        migrate(db, heading["revision"])
+        migrate(db, heading["revision"])  # as the tables were then
         tables = _tables(db)
         for line in lines:
             if "rows" in line:
@@ -74,6 +102,44 @@ def restore_backup(settings: Settings, path: Path, advance: Progress) -> None:
             for table in (table for table in tables.values() if "id" in table.c):
                 counter = sa.func.pg_get_serial_sequence(table.name, "id")
                 db.execute(sa.select(sa.func.setval(counter, sa.func.max(table.c.id))))
+        migrate(db, "head")
+        _leap_ahead(db)
+        devices.doubt_all(db)
+
+
+def _leap_ahead(db: sa.Connection) -> None:
+    """Past the ids that cases got after the backup. No cloud takes a case each millisecond."""
+    last = max(restore_floor(db), db.scalar(sa.select(sa.func.max(schema.cases.c.id))) or 0)
+    floor = max(time.time_ns() // 10**6, last + LEAST_LEAP)
+    value = {"value": str(floor)}
+    db.execute(upsert(db, schema.facts, value), value | {"name": RESTORE_FLOOR})
+    if db.dialect.name == "postgresql":
+        counter = sa.func.pg_get_serial_sequence("cases", "id")
+        db.execute(sa.select(sa.func.setval(counter, sa.literal(floor, sa.BigInteger))))
+
+
+def _holds_backup(path: Path) -> bool:
+    """False if nothing is there. Raises if something else is."""
+    if not exists(path):
+        return False
+    try:
+        next(_read(path))
+    except CxrelayError:
+        raise CxrelayError(
+            f"{path} is not a backup that this cxrelay can read, so it was left as it is. "
+            "Choose another name."
+        ) from None
+    return True
+
+
+def _blobs_of(rows: list[Line]) -> dict[str, tuple[str, Identity]]:
+    blobs: dict[str, tuple[str, Identity]] = {}
+    for row in (row for row in rows if row["state"] != State.ERASED):
+        identity = Identity(Address(row["site"], row["device"]), row["key"])
+        blobs[case_blob("features", *identity)] = "features", identity
+        if row["picture"]:
+            blobs[case_blob("pictures", *identity)] = "pictures", identity
+    return blobs
 
 
 def _lines(store: Store) -> Iterator[Line]:

@@ -22,11 +22,12 @@ from cxrelay.standing import findings_of, standing
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.database import insert_new
-from cxrelay_cloud.store.database.schema import appearances, cases, diagnoses, labs, notices
+from cxrelay_cloud.store.database.schema import appearances, cases, diagnoses, facts, labs, notices
 from cxrelay_cloud.store.fleet import devices, held
 
 MOST_IDS = 5_000  # in one query
 URGENT = "@urgent"  # stands among the findings of a case that cannot wait
+RESTORE_FLOOR = "restore_floor"  # a fact
 _DIAGNOSIS = TypeAdapter(Diagnosis)
 
 
@@ -86,6 +87,7 @@ class Case:
     picture: str | None
     wants_picture: bool
     verdict: Verdict | None
+    replaced: tuple[str, ...]  # the ids of earlier verdicts
     is_spot_check: bool
     taken_on: date
     is_the_models: bool  # its standing: it has no verdict and no positive lab result
@@ -110,6 +112,7 @@ class Case:
             picture=row.picture,
             wants_picture=row.wants_picture,
             verdict=Verdict.model_validate_json(row.verdict) if row.verdict else None,
+            replaced=tuple(row.replaced.split()),
             is_spot_check=row.is_spot_check,
             taken_on=date.fromisoformat(row.day),
             is_the_models=row.found is None,
@@ -128,6 +131,10 @@ class Case:
         """The clinic hears of a spot check only if it is overruled or withdrawn."""
         agrees = self.verdict and self.verdict.outcome == "confirmed" and not self.verdict.amends
         return bool(agrees) and self.rank is Rank.SPOT_CHECK
+
+    @property
+    def told_verdict(self) -> Verdict | None:
+        return None if self.is_quietly_confirmed else self.verdict
 
 
 class Record(Result):
@@ -204,14 +211,27 @@ def add(store: Store, new: Sequence[NewCase]) -> set[Identity]:
     # In one order, so that two workers never wait for each other's rows.
     rows = [_new_row(by_identity[identity], now) for identity in sorted(by_identity)]
     with store.writing() as db:
-        adding = insert_new(db, cases)
-        found = db.execute(adding.returning(*cases.c["id", "site", "device", "key"]), rows)
-        added = {Identity(Address(site, device), key): id_ for id_, site, device, key in found}
-        if added:
+        if added := insert_rows(db, rows):
             _add_beside(db, {id_: by_identity[each] for each, id_ in added.items()}, now)
             devices.update(db, {each.address for each in added}, last_study=now, last_contact=now)
             held.release(db, added)  # it may have come before, under another stem
     return set(added)
+
+
+def insert_rows(db: sa.Connection, rows: list[dict[str, Any]]) -> dict[Identity, int]:
+    """Gives the ids of those that are new."""
+    # SQLite has no counter that a restore could move on.
+    if db.dialect.name == "sqlite" and (start := restore_floor(db)):
+        start = max(start, db.scalar(sa.select(sa.func.max(cases.c.id))) or 0)
+        rows = [row | {"id": id_} for id_, row in enumerate(rows, start + 1)]
+    adding = insert_new(db, cases).returning(*cases.c["id", "site", "device", "key"])
+    found = db.execute(adding, rows)
+    return {Identity(Address(site, device), key): id_ for id_, site, device, key in found}
+
+
+def restore_floor(db: sa.Connection) -> int:
+    """Above every id that was given out before the last restore. 0 if there has been none."""
+    return int(db.scalar(sa.select(facts.c.value).filter_by(name=RESTORE_FLOOR)) or 0)
 
 
 def revise(
@@ -303,6 +323,12 @@ def _lab_results(db: sa.Connection, listed: Sequence[Case]) -> defaultdict[int, 
 def model_result(db: sa.Connection, case_id: int, edition: int) -> Result:
     query = sa.select(diagnoses.c.diagnosis).filter_by(case_id=case_id, edition=edition)
     return _DIAGNOSIS.validate_json(db.scalars(query).one()).result
+
+
+def diagnosed_at(db: sa.Connection, case_id: int, edition: int) -> datetime:
+    query = sa.select(diagnoses.c.at).filter_by(case_id=case_id, edition=edition)
+    at: datetime = db.scalars(query).one()
+    return at.replace(microsecond=0)
 
 
 def all_diagnoses(store: Store, case: Case) -> list[tuple[datetime, Diagnosis]]:

@@ -1,14 +1,15 @@
 """Diagnosing a batch of cases. Each result is stored before its reply is made."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from cxrelay.errors import RefusedError
 from cxrelay.model.diagnosis import Diagnosis
 from cxrelay.protocol.messages import Features, Reply
-from cxrelay.protocol.topics import Identity, Kind
+from cxrelay.protocol.topics import Address, Identity, Kind
 from cxrelay.result import Result, Review
 from cxrelay_cloud.store import Store, cases
 from cxrelay_cloud.store.cases import Case, NewCase, State
+from cxrelay_cloud.store.clinical import notices
 from cxrelay_cloud.store.fleet import held
 from cxrelay_cloud.worker.models import Models
 
@@ -16,13 +17,20 @@ ERASED = "This case was erased from the cloud."
 
 
 def answer(
-    store: Store, models: Models, batch: Mapping[Identity, Features]
+    store: Store,
+    models: Models,
+    batch: Mapping[Identity, Features],
+    on_notice: Callable[[Address], None] = lambda _: None,
 ) -> dict[Identity, Reply]:
     """If two workers race for a case, the loser sends no reply. A repeat gets the stored one."""
     known = cases.find(store, list(batch))
     stored = {
         each.case.identity: each.diagnosis for each in cases.details(store, [*known.values()])
     }
+    if forgotten := [case for case in known.values() if _has_news(case)]:
+        notices.post_again(store, forgotten)
+        for case in forgotten:
+            on_notice(case.address)
     replies: dict[Identity, Reply] = {}
     new: list[NewCase] = []
     changed: dict[Case, Diagnosis] = {}
@@ -74,6 +82,11 @@ def ever_suspected(result: Result) -> bool:
 
 def refusal(case: str, to: Kind, reason: str) -> Reply:
     return Reply(case=case, to=to, status="refused", reason=reason)
+
+
+def _has_news(case: Case) -> bool:
+    """Whether the clinic must be told more than a reply can say."""
+    return bool(case.told_verdict or case.delivery or not (case.is_the_models or case.verdict))
 
 
 def _diagnosed(diagnosis: Diagnosis) -> Reply:

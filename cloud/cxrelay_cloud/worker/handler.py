@@ -13,6 +13,7 @@ from cxrelay.protocol.follow_ups import Filed, FollowUp, is_of_follow_up
 from cxrelay.protocol.messages import Features, PicturePiece, Reply, named_case
 from cxrelay.protocol.notices import Receipt
 from cxrelay.protocol.parcels import PieceRequest, is_of_parcel
+from cxrelay.protocol.reconciliation import Invitation, Swap, read_reconciliation
 from cxrelay.protocol.status import News, Pong, Status
 from cxrelay.protocol.topics import Address, Identity, Kind
 from cxrelay.protocol.vocabulary import reply_for
@@ -20,7 +21,7 @@ from cxrelay_cloud import parcels
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.clinical import follow_ups, notices, pictures
 from cxrelay_cloud.store.fleet import devices, drift, held
-from cxrelay_cloud.worker import diagnosing, metrics
+from cxrelay_cloud.worker import diagnosing, metrics, reconciling
 from cxrelay_cloud.worker.models import Models
 
 log = logging.getLogger(__name__)
@@ -84,15 +85,15 @@ class MessageHandler:
             self._answer(batch)
 
     def _answer(self, batch: dict[Identity, Features]) -> None:
-        replies = diagnosing.answer(self._store, self._models, batch)
+        reposted: list[Address] = []
+        replies = diagnosing.answer(self._store, self._models, batch, reposted.append)
         with self._store.reading() as db:
             reads = devices.vocabularies(db, {each.address for each in replies})
         for (address, _), reply in replies.items():
             self._reply(address, reply_for(reads[address], reply))
         # After the replies: a device takes no notice of a case that has no answer yet.
-        for address in {
-            each.address for each in replies if self._is_spot_check(each, replies[each])
-        }:
+        drawn = {each.address for each in replies if self._is_spot_check(each, replies[each])}
+        for address in (*drawn, *reposted):
             self._send_notices(address, anew=False)
         drift.check(self._store, reads)
 
@@ -119,12 +120,18 @@ class MessageHandler:
             )
         elif kind is Kind.STATUS:
             status = _STATUS.validate_json(payload)
-            devices.note_status(self._store, address, status)
+            if devices.note_status(self._store, address, status):
+                self._publish(address.topic(Kind.NOTICE), Invitation().pack())
             self._publish(address.topic(Kind.NEWS), News(about="fleet").pack())
             if status.state == "online":
                 self._send_notices(address, anew=True)
                 for offer in parcels.offers(self._store, address, status):
                     self._publish(address.topic(Kind.NOTICE), offer.pack())
+        elif kind is Kind.RECEIPT and (asked := read_reconciliation(payload)):
+            answer = reconciling.answer(self._store, self._models, address, asked)
+            self._publish(address.topic(Kind.NOTICE), answer.pack())
+            if isinstance(answer, Swap):
+                self._publish(address.topic(Kind.NEWS), News(about="cases").pack())
         elif kind is Kind.RECEIPT and is_of_parcel(payload):
             request = PieceRequest.model_validate_json(payload)
             if asked_for := parcels.piece(self._store, address, request):

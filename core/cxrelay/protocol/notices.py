@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from cxrelay.labs import Lab
 from cxrelay.protocol.status import Payload
@@ -23,6 +23,9 @@ class Notice(Payload):
     wants_picture: bool = False
     labs: tuple[Lab, ...] = ()  # with those that are struck out
     rescored: Result | None = None  # the model's later result, if it is more urgent
+    rescored_at: AwareDatetime | None = None
+    replaced: tuple[str, ...] = ()  # the ids of earlier verdicts
+    erased: str | None = None  # the cloud's seal on its erasure of the case
 
     def pack(self) -> bytes:
         """Leaves out the newer keys that are not set, as a device confirms no unknown key."""
@@ -38,6 +41,8 @@ class Receipt(Payload):
     number: Number
     # The clinic is shown only the case's code, as the device no longer has the patient's name.
     nameless: bool = Field(False, exclude_if=lambda nameless: not nameless)
+    # The number of a higher notice, for which the device set this one aside.
+    has: Number | None = Field(None, exclude_if=lambda has: not has)
     fault: Fault | None = None
     # With `no_picture`: writing may still show. A key, as the first release takes no other fault.
     withheld: bool = Field(False, exclude_if=lambda withheld: not withheld)

@@ -12,8 +12,7 @@ from cxrelay.standing import lab_verdict, standing
 def for_rescored(notice: Notice, _: Result) -> Verdict | None:
     if notice.verdict or not notice.rescored:
         return None
-    at = datetime.fromtimestamp(notice.number // 1000, UTC)  # notices are numbered by the clock
-    return _restated(notice.rescored, "Scored again", at)
+    return _restated(notice.rescored, "Scored again", notice.rescored_at or datetime.now(UTC))
 
 
 def for_labs(notice: Notice, model: Result) -> Verdict | None:

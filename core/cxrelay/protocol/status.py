@@ -34,6 +34,12 @@ class Heartbeat(Payload):
     stem: str | None = None  # its bundle's
     profile: str | None = None  # the one that its provisional results follow
     parcels: dict[str, str] = {}  # by slot: see `cxrelay.protocol.parcels`
+    run: str | None = None  # new at each start of the device
+    beat: int = 0  # how many it has sent in this run
+
+    def follows(self, last: Heartbeat | None) -> bool:
+        """If not, either end may have been restored in between."""
+        return last is not None and self.run == last.run and self.beat == last.beat + 1
 
 
 class Offline(Payload):

@@ -42,7 +42,7 @@ class NewNoticeKey:
 
     since: int
     key: str
-    as_verdict: Callable[[Notice, Result], Verdict | None]
+    as_verdict: Callable[[Notice, Result], Verdict | None] = lambda *_: None
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,9 @@ ADDITIONS: list[Addition] = [
     NewResultKey(2, "overridden_verdict"),
     NewNoticeKey(2, "rescored", stand_ins.for_rescored),
     NewNoticeKey(2, "labs", stand_ins.for_labs),
+    NewNoticeKey(2, "rescored_at"),
+    NewNoticeKey(2, "replaced"),
+    NewNoticeKey(2, "erased"),
 ]
 
 

@@ -147,6 +147,16 @@ def alert(db: sqlite3.Connection, key: str) -> None:
     _send(db, key)
 
 
+def restore_steps(db: sqlite3.Connection, key: str, steps: tuple[Step, ...]) -> None:
+    if steps != _progress(db, key).steps:
+        _save(db, key, steps[: 2 * MOST_STEPS])
+
+
+def send_again(db: sqlite3.Connection, key: str) -> None:
+    """Whatever was sent before, which a restored cloud may have lost."""
+    db.execute("UPDATE follow_ups SET is_unsent = 1 WHERE key = ? AND edition > 0", [key])
+
+
 def check_date(db: sqlite3.Connection, key: str) -> None:
     """Call it when a film comes and when it is answered.
 

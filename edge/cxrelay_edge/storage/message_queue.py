@@ -93,6 +93,13 @@ def hold_features(db: sqlite3.Connection, key: str) -> None:
     db.execute("UPDATE messages SET lane = ? WHERE key = ?", [Lane.HELD, key])
 
 
+def keep_features(db: sqlite3.Connection, key: str) -> None:
+    """They leave the queue, and stay with their case."""
+    queued = "SELECT payload FROM messages WHERE key = ?1"
+    db.execute(f"UPDATE cases SET features = ({queued}) WHERE key = ?1", [key])
+    remove_features(db, key)
+
+
 def remove_features(db: sqlite3.Connection, key: str) -> None:
     db.execute("DELETE FROM messages WHERE key = ?", [key])
 

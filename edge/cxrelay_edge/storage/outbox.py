@@ -9,18 +9,20 @@ from cxrelay.imaging.framing import Coverage
 from cxrelay.model.scoring import HeatMap
 from cxrelay.protocol.messages import WITHHELD, Features
 from cxrelay.protocol.notices import Fault, Notice, Receipt
+from cxrelay.protocol.reconciliation import Replica, Swap
 from cxrelay.protocol.vocabulary import knows_withheld
 from cxrelay.result import Result
 from cxrelay.standing import needs_attention, standing
 from cxrelay_edge.analysis.analyser import Analysis
 from cxrelay_edge.analysis.provisional import overlooks, replacing, urgency_of
-from cxrelay_edge.storage import follow_ups
+from cxrelay_edge.storage import follow_ups, former_keys, replicas
 from cxrelay_edge.storage import message_queue as queue
 from cxrelay_edge.storage.database import BATCH, PROVISIONAL, STATUS, Database
 from cxrelay_edge.storage.exam_log import ExamLog, add_exam
 from cxrelay_edge.storage.file_index import FileIndex, SourceFile, add_file
 from cxrelay_edge.storage.follow_ups import FollowUps
 from cxrelay_edge.storage.message_queue import Lane, MessageQueue
+from cxrelay_edge.storage.replicas import Replicas
 from cxrelay_edge.storage.states import (
     SHOWING_PROVISIONAL,
     TRANSITIONS,
@@ -40,6 +42,7 @@ class Outbox:
         self.files = FileIndex(database)
         self.exams = ExamLog(database)
         self.follow_ups = FollowUps(database)
+        self.replicas = Replicas(database)
         self._database = database
         self._transaction = database.transaction
         self._pictures = pictures
@@ -53,6 +56,8 @@ class Outbox:
 
     def add_film(self, file: SourceFile, analysis: Analysis) -> None:
         """A film that is already known joins its case, and shares its result."""
+        with self._transaction() as db:  # its own, which is safe to repeat
+            analysis = former_keys.as_before(db, file, analysis)
         features, key = analysis.features, analysis.features.case
         images: dict[str, object] = {"heat_map": json.dumps(analysis.heat_map)}
         images |= {"picture": analysis.pictures.small, "sharp": analysis.pictures.sharp}
@@ -129,51 +134,90 @@ class Outbox:
             new_map = {"heat_map": json.dumps(heat_map)} if heat_map else {}
             if not advance(db, case, event, result=text, age=self._database.age, **new_map):
                 return
-            queue.remove_features(db, case)
+            queue.keep_features(db, case)
             follow_ups.check_date(db, case)
             if shown and needs_attention(shown, result):
                 follow_ups.alert(db, case)
             _publish(db, case, text, _NOT_FINAL)
-            if result.needs_clinician and self._pictures:
-                if not _is_withheld(db, case):
-                    queue.enqueue_picture(db, case, Lane.PICTURE, _column(db, case, "picture"))
-                elif knows_withheld(result):
-                    queue.enqueue_picture(db, case, Lane.PICTURE, WITHHELD)
+            self._queue_picture(db, case, result)
+            if event is Event.ANSWER and (remembered := replicas.remembered(db, case)):
+                self._join(db, case, remembered)
 
     def take_notice(self, notice: Notice) -> Receipt | None:
         """None for a notice that came before its case's answer. The cloud sends it again."""
         key = notice.case
+        told = Replica(result=notice.rescored, **dict(notice))
         with self._transaction() as db:
             state = state_of(db, key)
             if state is State.UNKNOWN:
+                if notice.erased or replicas.remembered(db, key):
+                    self._join(db, key, told)
                 return Receipt(case=key, number=notice.number, fault="unknown_case")
             if (state, Event.VERDICT) not in TRANSITIONS:
                 return None
             query = "SELECT notice, sharp FROM cases WHERE key = ?"
             last_number, sharp = db.execute(query, [key]).fetchone()
+            if notice.number < last_number:
+                return Receipt(case=key, number=notice.number, has=last_number)
             can_send = self._pictures and sharp is not None
             withheld = notice.wants_picture and _is_withheld(db, key)
             if notice.number > last_number:
                 db.execute("UPDATE cases SET notice = ? WHERE key = ?", [notice.number, key])
                 if notice.wants_picture and can_send:
                     queue.enqueue_picture(db, key, Lane.SHARP, sharp)
-                self._restate(db, notice)
+            self._join(db, key, told)
             is_named = db.execute("SELECT 1 FROM exams WHERE key = ?", [key]).fetchone()
         fault: Fault | None = "no_picture" if notice.wants_picture and not can_send else None
         return Receipt(
             case=key, number=notice.number, nameless=not is_named, fault=fault, withheld=withheld
         )
 
-    def _restate(self, db: sqlite3.Connection, notice: Notice) -> None:
-        """What a notice leaves out is kept, as a restored cloud may have forgotten it."""
-        key, age = notice.case, self._database.age
-        if not (notice.verdict or notice.labs or notice.rescored):
+    def take_swap(self, swap: Swap) -> bool:
+        """Gives False if the cloud has lost the case, and this device cannot rebuild it."""
+        key, cloud = swap.case, swap.replica
+        with self._transaction() as db:
+            if not cloud.mark:
+                replicas.keep(db, key, replicas.replica_of(db, key), is_lost=not swap.is_held)
+                return swap.is_held
+            self._join(db, key, cloud, heeds_erasure=False)
+            if (state_of(db, key), Event.VERDICT) in TRANSITIONS:
+                follow_ups.send_again(db, key)
+                if swap.lacks_picture and cloud.result and _column(db, key, "picture"):
+                    self._queue_picture(db, key, cloud.result)
+        return True
+
+    def _queue_picture(self, db: sqlite3.Connection, key: str, result: Result) -> None:
+        if result.needs_clinician and self._pictures:
+            if not _is_withheld(db, key):
+                queue.enqueue_picture(db, key, Lane.PICTURE, _column(db, key, "picture"))
+            elif knows_withheld(result):
+                queue.enqueue_picture(db, key, Lane.PICTURE, WITHHELD)
+
+    def _join(
+        self, db: sqlite3.Connection, key: str, cloud: Replica, *, heeds_erasure: bool = True
+    ) -> None:
+        """What the cloud leaves out is kept, as a restore may have made it forget.
+
+        The answer to a swap has weighed this device's word of an erasure, so it alone counts.
+        """
+        mine = replicas.replica_of(db, key)
+        both = cloud.joined(mine if heeds_erasure else mine.model_copy(update={"erased": None}))
+        if (state_of(db, key), Event.VERDICT) not in TRANSITIONS:
+            replicas.keep(db, key, Replica(erased=both.erased) if both.erased else both)
             return
+        replicas.keep(db, key, Replica(replaced=both.replaced, labs=both.labs, erased=both.erased))
+        if both.erased:
+            db.execute("UPDATE cases SET features = NULL WHERE key = ?", [key])
+        if both.steps:
+            follow_ups.restore_steps(db, key, both.steps)
+        if both.result and mine.result:
+            is_same = _decision(both.result) == _decision(mine.result)
+            self._restate(db, key, mine.result if is_same else both.result, both)
+
+    def _restate(self, db: sqlite3.Connection, key: str, model: Result, replica: Replica) -> None:
+        age = self._database.age
         before = Result.model_validate_json(_column(db, key, "result"))
-        stored = _column(db, key, "coalesce(model_result, result)")
-        model = notice.rescored or Result.model_validate_json(stored)
-        labs = {lab.id: lab for lab in (*before.labs, *notice.labs)}
-        after = standing(model, notice.verdict or before.clinician_verdict, [*labs.values()])
+        after = standing(model, replica.verdict, replica.labs)
         if (text := after.model_dump_json()) == before.model_dump_json():
             return
         advance(db, key, Event.VERDICT, result=text, model_result=model.model_dump_json(), age=age)
@@ -202,6 +246,10 @@ def _publish(db: sqlite3.Connection, key: str, result: str, which: str) -> None:
     db.execute(f"UPDATE files SET result = ?, written = 0 {where}", [result, key])
     # `reported` is NULL where no report is wanted, and stays so.
     db.execute(f"UPDATE exams SET result = ?, reported = 0 * reported {where}", [result, key])
+
+
+def _decision(result: Result) -> tuple[object, ...]:
+    return result.headline, result.next_step, result.flagged, result.review_reasons
 
 
 def _column(db: sqlite3.Connection, key: str, name: str) -> Any:

@@ -4,6 +4,8 @@ files     each name that has been read, and what its result file should say
 exams     each arrival of a film, with its patient and time
 cases     each distinct film: its state, its results and its pictures
 follow_ups  each case's date, news that needs attention, and the steps that the clinic took
+replicas  what else the cloud and the device must agree on, to rebuild each other
+former_keys, aliases  the keys that films had before the outbox was lost
 messages  what is still to be sent
 device    the secret behind case keys, and the clock
 """
@@ -92,6 +94,22 @@ MIGRATIONS = (
 
     ALTER TABLE exams ADD COLUMN lag REAL NOT NULL DEFAULT 0;  -- from the film's taking to `age`
     ALTER TABLE exams ADD COLUMN is_name_only INTEGER NOT NULL DEFAULT 0;  -- its film is erased
+
+    ALTER TABLE cases ADD COLUMN features BLOB;  -- once answered, for a cloud that is restored
+    CREATE INDEX cases_with_features ON cases (age) WHERE features IS NOT NULL;
+    CREATE TABLE replicas (
+        key TEXT PRIMARY KEY,
+        replica TEXT NOT NULL,
+        is_lost INTEGER NOT NULL  -- the cloud lacks the case, and the device cannot rebuild it
+    );
+    CREATE TABLE former_keys (
+        name BLOB PRIMARY KEY,  -- hashed
+        key TEXT NOT NULL,
+        features_sha256 TEXT NOT NULL,
+        bundle TEXT NOT NULL,
+        written INTEGER NOT NULL  -- its result file, in nanoseconds
+    );
+    CREATE TABLE aliases (key TEXT PRIMARY KEY, former TEXT NOT NULL);
 
     CREATE TABLE follow_ups (
         key TEXT PRIMARY KEY,

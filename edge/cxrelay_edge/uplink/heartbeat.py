@@ -1,7 +1,8 @@
 """The heartbeat, from which the cloud knows how the device is."""
 
+import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib.metadata import version
 from threading import Event
@@ -31,10 +32,13 @@ class HeartbeatSender:
     link: Link
     parcels: Parcels
     profile: SiteProfile
+    _run: str = field(default_factory=lambda: secrets.token_hex(4))
+    _beats: int = 0
 
     def step(self, stop: Event) -> None:
         """One beat, and the wait for the next. Any change in its condition cuts that short."""
         told, due = self._condition(), time.monotonic() + HEARTBEAT_S
+        self._beats += self.link.ready.is_set()
         self.link.publish(
             Address(self.settings.site, self.settings.device).topic(Kind.STATUS),
             self._beat().pack(),
@@ -61,4 +65,6 @@ class HeartbeatSender:
             stem=self.bundle.stem_id.hex(),
             profile=self.profile().id or None,
             parcels=self.parcels.held,
+            run=self._run,
+            beat=self._beats,
         )

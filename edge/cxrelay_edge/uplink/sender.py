@@ -16,6 +16,7 @@ from cxrelay.protocol.follow_ups import Filed, is_of_follow_up
 from cxrelay.protocol.messages import Reply
 from cxrelay.protocol.notices import Notice
 from cxrelay.protocol.parcels import is_of_parcel
+from cxrelay.protocol.reconciliation import read_reconciliation
 from cxrelay.protocol.topics import Address, Kind
 from cxrelay.protocol.vocabulary import read_notice, read_reply
 from cxrelay.result import Result, short_code
@@ -25,6 +26,7 @@ from cxrelay_edge.storage.message_queue import Lane
 from cxrelay_edge.storage.outbox import Outbox
 from cxrelay_edge.uplink.fetcher import Fetcher
 from cxrelay_edge.uplink.follow_up_sender import FollowUpSender
+from cxrelay_edge.uplink.reconciler import Reconciler
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +72,7 @@ class Sender:
         self._follow_ups = FollowUpSender(
             outbox.follow_ups, partial(publish, address.topic(Kind.RECEIPT))
         )
+        self._reconciler = Reconciler(outbox, partial(publish, address.topic(Kind.RECEIPT)))
         self._attempts: dict[int, Attempt] = {}
         self._connection = 0
         self._upgrades: dict[tuple[str, str], str] = {}  # what to upgrade, by case and kind
@@ -79,6 +82,7 @@ class Sender:
         if self._connection != connection:  # replies to the old one are lost
             self._connection, self._attempts = connection, {}
             self._follow_ups.start_again()
+            self._reconciler.start_again()
         now = time.monotonic()
         # A message that a more urgent one has pushed out of the window may still get its reply.
         attempts = {number: each for number, each in self._attempts.items() if each.again_at > now}
@@ -96,13 +100,18 @@ class Sender:
         self._attempts = attempts
         if all(message.lane is not Lane.FEATURES for message in waiting):
             self._follow_ups.send_due()
+            self._reconciler.send_due()
         # A held case may wait for months, and for the very parcel.
         if self._fetcher and all(message.lane is Lane.HELD for message in waiting):
             self._fetcher.ask_due()
 
     def receive(self, message: Message) -> None:
-        """Take in a reply, a notice, part of a parcel, or word that a follow-up is filed."""
+        """Take in anything that the cloud sends."""
         try:
+            if said := read_reconciliation(message.payload):
+                self._reconciler.receive(said)
+                self._on_result()
+                return
             if self._fetcher and is_of_parcel(message.payload):
                 self._fetcher.receive(message.payload)
                 return

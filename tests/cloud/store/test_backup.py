@@ -2,8 +2,11 @@ import pytest
 
 from benchmarks.rig.seed import fleet_of, seed
 from cxrelay.errors import CxrelayError
+from cxrelay.result import short_code
 from cxrelay_cloud.store import open_store
 from cxrelay_cloud.store.backup import restore_backup, write_backup
+from cxrelay_cloud.store.blobs import case_blob
+from cxrelay_cloud.store.cases import RESTORE_FLOOR
 from cxrelay_cloud.store.database import schema
 from cxrelay_cloud.store.users import accounts
 from tests.processes import cxrelay, json_lines
@@ -16,6 +19,8 @@ def contents(store):
             table.name: db.execute(table.select().order_by(*table.primary_key)).all()
             for table in schema.metadata.sorted_tables
         }
+    tables["facts"] = [row for row in tables["facts"] if row.name != RESTORE_FLOOR]
+    tables["devices"] = [row._asdict() | {"doubts": 0} for row in tables["devices"]]
     return tables, {key: store.blobs.get(key) for key in store.blobs}
 
 
@@ -30,12 +35,12 @@ def test_a_backup_restores_whole_into_the_other_kind_of_store(
         add_lab(old, case, "covid", False)
         accounts.add(old, "test", "Reader", "viewer", frozenset({"North"}))
         write_backup(old, file := tmp_path / "backup", lambda _: None)
-        before = contents(old)
+        before, later = contents(old), add(old)
 
     restore_backup(settings := new_settings(target), file, lambda _: None)
     with open_store(settings) as new:
         assert contents(new) == before
-        assert judge(new, add(new), "tuberculosis").id == case.id + 1
+        assert judge(new, add(new), "tuberculosis").id > later.id
     with pytest.raises(CxrelayError, match="Restore into a new one"):
         restore_backup(settings, file, lambda _: None)
 
@@ -53,3 +58,21 @@ def test_the_commands_refuse_a_damaged_backup_and_then_take_a_whole_one(new_sett
     assert json_lines("export", "--state", tmp_path / "cxrelay-state") == json_lines(
         "export", "--state", old.state
     )
+
+
+def test_a_backup_replaces_only_a_backup_and_only_with_a_whole_one(new_settings, tmp_path):
+    (notes := tmp_path / "notes.txt").write_text("Notes")
+    with open_store(settings := new_settings("local")) as store:
+        case = add(store)
+        for other in (notes, settings.state / "cloud.db"):
+            with pytest.raises(CxrelayError, match="left as it is"):
+                write_backup(store, other, lambda _: None)
+        for _ in range(2):
+            assert write_backup(store, file := tmp_path / "backup", lambda _: None) == (file, [])
+        store.blobs.delete(case_blob("features", *case.identity))
+    whole = file.read_bytes()
+    done = cxrelay("backup", file, "--state", settings.state, check=False)
+    assert done.returncode == 1
+    assert f"Missing: the features of case {short_code(case.key)}" in done.stderr
+    assert (notes.read_text(), file.read_bytes()) == ("Notes", whole)
+    assert sorted(each.name for each in tmp_path.glob("backup*")) == ["backup", "backup.incomplete"]

@@ -1,5 +1,9 @@
 """What clinics record of their cases: the film's day, the steps taken, and acknowledgements."""
 
+from collections.abc import Iterable
+from datetime import date, datetime
+from typing import Any
+
 import sqlalchemy as sa
 
 from cxrelay.protocol.follow_ups import FollowUp, Step
@@ -18,27 +22,34 @@ def file(store: Store, address: Address, told: FollowUp) -> bool:
             return False
         if row.state == State.ERASED:
             return True
-        for step in told.steps:
-            its = step.model_dump(exclude={"id"}) | {"case_id": row.id, "step_id": step.id}
-            struck_out = sa.true() if step.struck_out else steps.c.struck_out
-            db.execute(upsert(db, steps, {"struck_out": struck_out}), its)
+        add_steps(db, row.id, told.steps)
         if told.edition > row.follow_up:
             values = {"follow_up": told.edition, "is_unacknowledged": told.needs_attention}
-            arrived = row.received_at.date()
-            # No clinic's calendar is over a day ahead of UTC, so a later day is a wrong clock's.
-            is_dated = (
-                told.taken_on and (told.taken_on - arrived).days <= 1 and told.taken_on.year >= 2000
-            )
-            day = told.taken_on if told.taken_on and is_dated else arrived
-            db.execute(cases.update().filter_by(id=row.id), values | dated(day))
+            day = dating(told.taken_on, row.received_at)
+            db.execute(cases.update().filter_by(id=row.id), values | day)
     return True
+
+
+def add_steps(db: sa.Connection, case_id: int, told: Iterable[Step]) -> None:
+    for step in told:
+        its = step.model_dump(exclude={"id"}) | {"case_id": case_id, "step_id": step.id}
+        struck_out = sa.true() if step.struck_out else steps.c.struck_out
+        db.execute(upsert(db, steps, {"struck_out": struck_out}), its)
+
+
+def dating(taken_on: date | None, received_at: datetime) -> dict[str, Any]:
+    """No clinic's calendar is over a day ahead of UTC, so a later day is a wrong clock's."""
+    arrived = received_at.date()
+    is_dated = taken_on and (taken_on - arrived).days <= 1 and taken_on.year >= 2000
+    return dated(taken_on if taken_on and is_dated else arrived)
 
 
 def steps_of(store: Store, case: Case) -> list[Step]:
     """Oldest first, without those that are struck out."""
-    query = steps.select().filter_by(case_id=case.id, struck_out=False).order_by("at")
     with store.reading() as db:
-        return [
-            Step(id=row.step_id, kind=row.kind, at=row.at, detail=row.detail)
-            for row in db.execute(query)
-        ]
+        return [step for step in all_steps(db, case.id) if not step.struck_out]
+
+
+def all_steps(db: sa.Connection, case_id: int) -> list[Step]:
+    rows = db.execute(steps.select().filter_by(case_id=case_id).order_by("at"))
+    return [Step(id=row.step_id, **row._asdict()) for row in rows]

@@ -103,16 +103,24 @@ def strike_out(store: Store, details: Details, by: str, change: StrikingOut) -> 
         _save(db, details, by, struck, change.note)
 
 
-def _save(db: sa.Connection, details: Details, by: str, lab: Lab, note: str = "") -> None:
-    case, labs = details.case, {each.id: each for each in details.labs}
-    if lab.id in labs and labs[lab.id].struck_out == lab.struck_out:
-        return
-    if len(labs := labs | {lab.id: lab}) > MOST_LABS:
-        raise InvalidError(f"A case has at most {MOST_LABS} lab results.")
+def put(db: sa.Connection, case: Case, lab: Lab) -> None:
+    """Only its row. The caller restates the case."""
     row: dict[str, Any] = dict(lab) | {"case_id": case.id, "date": lab.date and str(lab.date)}
     row["lab_id"] = row.pop("id")
     del row["positive"]
     db.execute(upsert(db, schema.labs, row), row)
+
+
+def _save(db: sa.Connection, details: Details, by: str, lab: Lab, note: str = "") -> None:
+    case, labs = details.case, {each.id: each for each in details.labs}
+    if lab.id in labs and labs[lab.id].struck_out == lab.struck_out:
+        return
+    if lab.id in labs:  # of two replicas' copies the later counts, whatever the clock did
+        later = labs[lab.id].at + datetime.timedelta(seconds=1)
+        lab = lab.model_copy(update={"at": max(lab.at, later)})
+    if len(labs := labs | {lab.id: lab}) > MOST_LABS:
+        raise InvalidError(f"A case has at most {MOST_LABS} lab results.")
+    put(db, case, lab)
 
     found = positives(labs.values())
     is_news = any(each.id == lab.id for each in found.values()) and (

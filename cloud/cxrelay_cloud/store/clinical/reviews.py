@@ -1,7 +1,7 @@
 """What clinicians do to a case. Each change names the revision that the clinician saw."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
 import sqlalchemy as sa
@@ -11,8 +11,9 @@ from cxrelay.errors import InvalidError
 from cxrelay.findings import OTHER, TUBERCULOSIS
 from cxrelay.labs import positives
 from cxrelay.model.manifest import Manifest
+from cxrelay.protocol.reconciliation import verdict_id
 from cxrelay.protocol.topics import Kind
-from cxrelay.result import NextStep, Outcome, Verdict, verdict_headline
+from cxrelay.result import NextStep, Outcome, Review, Verdict, verdict_headline
 from cxrelay_cloud.store import ConflictError, Store, audit, bundles
 from cxrelay_cloud.store.audit import Action
 from cxrelay_cloud.store.blobs import case_blob
@@ -27,7 +28,7 @@ OTHER_LABEL = "@other"  # how a judgement's `label` says `other`
 ERASED_ROW = {
     **{"state": State.ERASED, "rank": Rank.CLEAR, "abnormality": 0, "wants_picture": False},
     **dict.fromkeys(("is_spot_check", "is_alert", "asks_for_sputum", "is_unacknowledged"), False),
-    **dict.fromkeys(("flagged", "headline", "bundle"), ""),
+    **dict.fromkeys(("flagged", "headline", "bundle", "replaced"), ""),
     **dict.fromkeys(
         ("picture", "verdict", "agreed", "waited_s", "found", "raised_edition", "delivery")
     ),
@@ -72,8 +73,9 @@ def suggested(details: Details) -> tuple[str, ...]:
 
 
 def _by_model(details: Details) -> tuple[str, ...]:
-    is_abnormal = details.case.rank in (Rank.URGENT, Rank.ABNORMAL)
-    return (OTHER,) if is_abnormal else details.diagnosis.result.flagged
+    result = details.diagnosis.result
+    is_abnormal = {Review.URGENT, Review.ABNORMAL} & {*result.review_reasons}
+    return result.flagged or ((OTHER,) if is_abnormal else ())
 
 
 def manifest_of(store: Store, details: Details) -> Manifest:
@@ -98,11 +100,7 @@ def judge(store: Store, details: Details, by: str, change: Judgement) -> None:
     asked_for_sputum = details.diagnosis.result.next_step is NextStep.SPUTUM_TEST
     if agrees and asked_for_sputum and TUBERCULOSIS not in found:
         verdict = verdict.model_copy(update={"keeps_sputum_test": True})
-    waited = sa.func.coalesce(
-        cases.c.waited_s, int((verdict.at - case.received_at).total_seconds())
-    )
-    values = {"state": State.REVIEWED, "agreed": int(agrees), "waited_s": waited}
-    _give(store, case, verdict, Action.JUDGED, values)
+    _give(store, case, verdict, Action.JUDGED)
 
 
 def withdraw(store: Store, case: Case, by: str, change: Withdrawal) -> None:
@@ -110,7 +108,21 @@ def withdraw(store: Store, case: Case, by: str, change: Withdrawal) -> None:
     if not change.note:
         raise InvalidError("To withdraw the case, say why in the note.")
     verdict = _verdict(case, "withdrawn", None, {}, by, change.note)
-    _give(store, case, verdict, Action.WITHDREW, {"state": State.WITHDRAWN, "agreed": None})
+    _give(store, case, verdict, Action.WITHDREW)
+
+
+def verdict_row(case: Case, verdict: Verdict) -> dict[str, Any]:
+    """What a verdict changes in its case's row."""
+    row = {"verdict": verdict.model_dump_json()}
+    if verdict.outcome == "withdrawn":
+        return row | {"state": State.WITHDRAWN, "agreed": None}
+    waited = int((verdict.at - case.received_at).total_seconds())
+    return row | {
+        "state": State.REVIEWED,
+        "agreed": int(verdict.outcome == "confirmed"),
+        # A case that a device has brought back arrives after its verdict.
+        "waited_s": sa.func.coalesce(cases.c.waited_s, waited if waited >= 0 else None),
+    }
 
 
 def ask_for_picture(store: Store, case: Case, by: str) -> None:
@@ -131,6 +143,7 @@ def erase(store: Store, case: Case, by: str) -> None:
                 db.execute(table.update().filter_by(case_id=case.id), {"detail": ""})
             elif "case_id" in table.c:
                 db.execute(table.delete().filter_by(case_id=case.id))
+        notices.post_erasure(db, case)
         held.release(db, [case.identity])
         audit.log(db, by, Action.ERASED, case)
         # Last, and inside: if they cannot be deleted, the case stays, to be erased again.
@@ -176,11 +189,13 @@ def _verdict(
     )
 
 
-def _give(
-    store: Store, case: Case, verdict: Verdict, action: Action, values: dict[str, Any]
-) -> None:
+def _give(store: Store, case: Case, verdict: Verdict, action: Action) -> None:
+    replaced = [*case.replaced, *([verdict_id(case.verdict)] if case.verdict else [])]
+    while verdict_id(verdict) in replaced:  # one of the same second
+        verdict = verdict.model_copy(update={"at": verdict.at + timedelta(seconds=1)})
+    values = {"replaced": " ".join(replaced), "is_alert": False}
     with store.writing() as db:
-        advance(db, case, values | {"verdict": verdict.model_dump_json(), "is_alert": False})
+        advance(db, case, values | verdict_row(case, verdict))
         restate(db, case.id)
         if not replace(case, verdict=verdict).is_quietly_confirmed:
             notices.post(db, case)

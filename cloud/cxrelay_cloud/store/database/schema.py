@@ -60,6 +60,7 @@ cases = sa.Table(
     sa.Column("picture", sa.Text),  # the best that is stored: `picture` or `sharp`
     _needed("wants_picture", sa.Boolean, "0"),
     sa.Column("verdict", sa.Text),
+    _needed("replaced", sa.Text, ""),  # the ids of earlier verdicts, between spaces
     sa.Column("agreed", sa.Integer),  # 1 or 0, so that it sums
     sa.Column("waited_s", sa.Integer),  # for the first verdict
     _needed("notice", sa.BigInteger, "0"),
@@ -76,6 +77,7 @@ cases = sa.Table(
     sa.UniqueConstraint("key", "site", "device", name="one_case_a_key"),
     sa.Index("cases_by_urgency", "state", "rank", "id"),
     sa.Index("cases_by_site_and_urgency", "site", "state", "rank", "id"),
+    sa.Index("cases_by_device", "site", "device", "key"),
     sa.Index("cases_by_time", "received_at", "id"),
     sa.Index("cases_by_state_and_time", "state", "received_at", "id"),
     sa.Index("cases_by_site_and_time", "site", "received_at", "id"),
@@ -224,6 +226,9 @@ devices = sa.Table(
     _needed("is_revoked", sa.Boolean, "0"),
     sa.Column("state", sa.Text),  # as it, or its last will, last said
     sa.Column("heartbeat", sa.Text),
+    _needed("doubts", sa.Integer, "0"),  # reasons to reconcile, since the two ends last agreed
+    sa.Column("former_run", sa.Text),  # the one before that of its last heartbeat
+    sa.Column("doubled_at", Time),  # when two devices last spoke under this name
     sa.Column("last_contact", Time),
     sa.Column("last_study", Time),
     _needed("malformed", sa.BigInteger, "0"),

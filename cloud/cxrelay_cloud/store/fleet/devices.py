@@ -13,12 +13,13 @@ from cxrelay.protocol import vocabulary
 from cxrelay.protocol.status import FIRST_VOCABULARY, Heartbeat, Status
 from cxrelay.protocol.topics import Address
 from cxrelay_cloud.store import Store
-from cxrelay_cloud.store.database import upsert
+from cxrelay_cloud.store.database import insert_new, upsert
 from cxrelay_cloud.store.database.schema import devices, held
 from cxrelay_cloud.store.fleet.held import is_too_new
 from cxrelay_cloud.store.sites import Sites, within
 
 SILENT_AFTER = timedelta(minutes=3)  # three heartbeats
+DOUBLE_SHOWN_FOR = timedelta(minutes=10)
 DRIFT_SHOWN_FOR = timedelta(days=30)
 
 
@@ -45,6 +46,7 @@ class Device:
     too_new: int  # cases that wait for the workers to be upgraded
     malformed: int
     drifted_at: datetime | None  # when its films lately moved away from its own past
+    is_doubled: bool  # two devices speak under its name
 
     @property
     def is_older(self) -> bool:
@@ -57,14 +59,43 @@ def update(db: sa.Connection, addresses: Iterable[Address], **values: Any) -> No
     db.execute(upsert(db, devices, values), rows)
 
 
-def note_status(store: Store, address: Address, status: Status) -> None:
+def note_status(store: Store, address: Address, status: Status) -> bool:
+    """Gives whether to invite the device to a reconciliation."""
     values: dict[str, Any] = {"state": status.state}
     if status.state != "lost":  # which the broker says, some time after the last contact
         values["last_contact"] = datetime.now(UTC)
     if isinstance(status, Heartbeat):
         values["heartbeat"] = status.model_dump_json()
     with store.writing() as db:
+        if not (isinstance(status, Heartbeat) and status.run):
+            update(db, [address], **values)
+            return False
+        db.execute(insert_new(db, devices), {"site": address.site, "device": address.device})
+        row = db.execute(devices.select().where(_is(address)).with_for_update()).one()
+        last = Heartbeat.model_validate_json(row.heartbeat) if row.heartbeat else None
+        values["doubts"] = row.doubts + (not status.follows(last))
+        if last and last.run != status.run:
+            values["former_run"] = last.run
+        if status.run == row.former_run:  # a run that has ended never speaks again
+            values["doubled_at"] = values["last_contact"]
         update(db, [address], **values)
+    # Each of two devices would be given the other's cases.
+    return bool(values["doubts"]) and not _is_doubled(values.get("doubled_at", row.doubled_at))
+
+
+def doubts(store: Store, address: Address) -> int:
+    with store.reading() as db:
+        return db.scalar(sa.select(devices.c.doubts).where(_is(address))) or 0
+
+
+def settle(store: Store, address: Address, doubts: int) -> None:
+    """The two ends agree, unless there have been more doubts since."""
+    with store.writing() as db:
+        db.execute(devices.update().where(_is(address)).filter_by(doubts=doubts), {"doubts": 0})
+
+
+def doubt_all(db: sa.Connection) -> None:
+    db.execute(devices.update().values(doubts=devices.c.doubts + 1))
 
 
 def count_malformed(store: Store, counts: Counter[Address]) -> None:
@@ -132,6 +163,14 @@ def fleet(store: Store, sites: Sites) -> list[Device]:
     )
 
 
+def _is(address: Address) -> sa.ColumnElement[bool]:
+    return (devices.c.site == address.site) & (devices.c.device == address.device)
+
+
+def _is_doubled(at: datetime | None) -> bool:
+    return at is not None and datetime.now(UTC) - at < DOUBLE_SHOWN_FOR
+
+
 def _device(row: sa.Row[Any], held: int, too_new: int, now: datetime) -> Device:
     heartbeat = Heartbeat.model_validate_json(row.heartbeat) if row.heartbeat else None
     drifted_at = (
@@ -139,6 +178,8 @@ def _device(row: sa.Row[Any], held: int, too_new: int, now: datetime) -> Device:
     )
     if row.is_revoked:
         condition = Condition.REVOKED
+    elif _is_doubled(row.doubled_at):  # each pushes the other off, so its state means nothing
+        condition = Condition.AT_FAULT
     elif not row.last_contact:
         condition = Condition.NEVER_SEEN
     elif row.state == "stopped":
@@ -159,4 +200,5 @@ def _device(row: sa.Row[Any], held: int, too_new: int, now: datetime) -> Device:
         too_new,
         row.malformed,
         drifted_at,
+        _is_doubled(row.doubled_at),
     )

@@ -47,9 +47,18 @@ def upgrade() -> None:
         _flag("is_checked"),
     )
     op.create_index("appearances_by_device", "appearances", ["site", "device", "is_checked"])
+    _add_reconciliation()
     _add_follow_ups()
     _keep_every_lab_result()
     _fill_standings()
+
+
+def _add_reconciliation() -> None:
+    op.add_column("cases", sa.Column("replaced", sa.Text(), server_default="", nullable=False))
+    op.create_index("cases_by_device", "cases", ["site", "device", "key"])
+    op.add_column("devices", sa.Column("doubts", sa.Integer(), server_default="0", nullable=False))
+    op.add_column("devices", sa.Column("former_run", sa.Text()))
+    op.add_column("devices", sa.Column("doubled_at", sa.DateTime()))
 
 
 def _add_follow_ups() -> None:
