@@ -76,7 +76,8 @@ def on_a_store(home: Path, scale: int, small: list[bytes]) -> Timings:
         seed(store, CASES * scale, fleet)
         for kind in ("jsonl", "csv", "fhir"):
             yield f"export_{kind}", seconds(partial(run, "export", "--format", kind))
-        yield "backup", seconds(partial(run, "backup", "file"))
+        # It reports that the seeded cases have no features.
+        yield "backup", seconds(partial(run, "backup", "file", expected="is not whole"))
         yield "restore", seconds(partial(run, "restore", "file", "--state", "restored"))
 
         made_up = made_up_diagnosis(Bundle(), "0" * 32, "normal")

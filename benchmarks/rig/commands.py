@@ -13,8 +13,10 @@ from packaging.utils import canonicalize_name
 CXRELAY = Path(sys.executable).with_name("cxrelay")
 
 
-def run_cxrelay(*arguments: object, folder: Path | None = None) -> None:
-    """With Python's bytecode cache on, as users have it."""
+def run_cxrelay(
+    *arguments: object, folder: Path | None = None, expected: str | None = None
+) -> None:
+    """With Python's bytecode cache on, as users have it. `expected` is part of an error."""
     done = subprocess.run(
         [CXRELAY, *map(str, arguments)],
         cwd=folder,
@@ -23,7 +25,7 @@ def run_cxrelay(*arguments: object, folder: Path | None = None) -> None:
         stderr=subprocess.PIPE,
         text=True,
     )
-    if done.returncode:
+    if done.returncode and not (expected and expected in done.stderr):
         raise click.ClickException(f"`cxrelay {arguments[0]}` failed:\n{done.stderr[-2000:]}")
 
 

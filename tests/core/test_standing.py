@@ -10,8 +10,8 @@ from cxrelay.labs import Lab, LabOutcome
 from cxrelay.next_step import is_urgent
 from cxrelay.protocol.notices import Notice
 from cxrelay.protocol.vocabulary import notice_for, read_notice
-from cxrelay.result import Result, Verdict, key_start, verdict_headline
-from cxrelay.standing import needs_attention, standing
+from cxrelay.result import NextStep, Result, Verdict, key_start, verdict_headline
+from cxrelay.standing import needs_attention, no_lower, standing
 from tests.edge.cases import ABNORMAL, FLAGGED, PASSES, SPUTUM, URGENT, A, decided
 
 AT = datetime(2027, 1, 1, tzinfo=UTC)
@@ -139,3 +139,14 @@ def test_a_change_needs_attention_if_it_asks_more_of_the_clinic(before, after, i
 @pytest.mark.parametrize("typed", ["case 7228-CF60", " Case: 7228\N{EN DASH}cf6O", "7228 CF60"])
 def test_a_code_is_read_as_people_type_it(typed):
     assert key_start(typed) == "7228cf60"
+
+
+@given(MODELS, MODELS)
+def test_a_later_result_of_the_model_asks_for_all_that_either_did(earlier, later):
+    kept = no_lower(earlier, later)
+    for each in (earlier, later):
+        assert {*each.flagged} <= {*kept.flagged}
+        assert kept.needs_clinician >= each.needs_clinician
+        assert is_urgent(kept) >= is_urgent(each)
+        assert kept.next_step is NextStep.SPUTUM_TEST or each.next_step is not NextStep.SPUTUM_TEST
+        assert no_lower(each, kept) == kept

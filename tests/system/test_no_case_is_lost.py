@@ -149,10 +149,15 @@ def test_both_ends_agree_after_restores_of_either_at_random_moments(
         worker.wait_until_healthy()
         return worker
 
-    def agree():
+    def agree(count):
+        """The cloud, the outbox, and the result files, which outlive a restore."""
+        time.sleep(0.25)
         with open_store(cloud) as store:
             stored = {case.key: (case.verdict or case).headline for case in everything(store)}
-        return stored == {each["case"]: each["headline"] for each in results_in(tmp_path).values()}
+        with closing(sqlite3.connect(state / "outbox.db")) as db:
+            shown = dict(db.execute("SELECT key, json_extract(result, '$.headline') FROM cases"))
+        written = {each["case"]: each["headline"] for each in results_in(tmp_path).values()}
+        return stored == shown == written and len(stored) == count
 
     rng, cloud, verdicts = random.Random(0), Settings(state=tmp_path / "cloud"), {}
     state, copy, backup = (tmp_path / name for name in ("cxrelay-state", "copy", "backup"))
@@ -188,10 +193,7 @@ def test_both_ends_agree_after_restores_of_either_at_random_moments(
         edge = start_edge()
         edge.wait_for_output("Clinic's page")
         # Both ends may not lose the same fact: so it comes back before the next restore.
-        with closing(sqlite3.connect(state / "outbox.db")) as db:
-            answered = "SELECT count(*) FROM files WHERE result IS NOT NULL AND written"
-            wait_for(lambda last=last: db.execute(answered).fetchone()[0] == last, 600)
-        wait_for(lambda last=last: len(results_in(tmp_path)) == last and agree(), 600)
+        wait_for(lambda last=last: agree(last), 600)
     written = results_in(tmp_path)
     assert {
         name: it["verdict"]["note"] for name, it in written.items() if it["verdict"]

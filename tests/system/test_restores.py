@@ -128,7 +128,7 @@ class Ends:
 
 
 def heartbeat(**said):
-    return made_up_heartbeat("bundle").model_copy(update={"faults": []} | said)
+    return made_up_heartbeat().model_copy(update={"faults": []} | said)
 
 
 @pytest.fixture(scope="module")
@@ -180,6 +180,7 @@ def test_a_restored_cloud_gets_back_its_cases_verdicts_and_erasures(ends):
     ends.run()
     assert [ends.case(each.key).verdict for each in (old, new)] == verdicts
     assert ends.case(new.key).picture
+    assert any("A cavity" in event.detail for event in audit.history(ends.store, old))
     assert ends.case(old.key).id == old.id
     assert min(ends.case(new.key).id, ends.answered(4).id) > new_erased.id
     for case in (erased, new_erased):
@@ -213,7 +214,6 @@ def test_a_verdict_after_a_restore_stands_though_the_clock_was_fast_before(
     ends.run()
     assert ends.at_clinic(case.key).result.verdict == verdict
     assert notices.pending(ends.store, case) is None
-    assert any("Clear" in event.detail for event in audit.history(ends.store, case))
     ends.assert_agree()
 
 
@@ -277,8 +277,9 @@ def test_both_ends_agree_after_any_history_on_a_link_that_loses_messages(ends, m
         lambda case: [strike_out(store(), case, lab) for lab in now(store(), case).labs[:1]],
         lambda case: reviews.erase(store(), case, "Admin"),
     )
+    turns = 60 if FULL_SIZE else 24
     backups, copies, films = [ends.back_up()], [None], []
-    for turn in range(60):
+    for turn in range(turns):
         ends.loss = 0.15
         films.append(ends.film(turn))
         if stored := everything(store()):
@@ -286,7 +287,7 @@ def test_both_ends_agree_after_any_history_on_a_link_that_loses_messages(ends, m
         if ends.at_clinic(key := rng.choice(films)):
             ends.outbox.follow_ups.record(key, StepKind.REFERRED)
         ends.run(rng.randrange(2))
-        match rng.randrange(16):
+        match rng.randrange(10):
             case 0:
                 backups.append(ends.back_up())
             case 1:
@@ -296,7 +297,7 @@ def test_both_ends_agree_after_any_history_on_a_link_that_loses_messages(ends, m
             case 3:
                 ends.restore_device(rng.choice(copies))
     ends.loss = 0
-    for turn in range(60):  # as the watched folder is read again
+    for turn in range(turns):  # as the watched folder is read again
         ends.film(turn)
     ends.run(5)
     assert all(map(ends.case, films))

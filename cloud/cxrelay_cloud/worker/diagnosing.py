@@ -29,8 +29,8 @@ def answer(
     }
     if forgotten := [case for case in known.values() if _has_news(case)]:
         notices.post_again(store, forgotten)
-        for case in forgotten:
-            on_notice(case.address)
+        for each in forgotten:
+            on_notice(each.address)
     replies: dict[Identity, Reply] = {}
     new: list[NewCase] = []
     changed: dict[Case, Diagnosis] = {}

@@ -25,7 +25,7 @@ class Replicas:
 
     def marks(self) -> dict[str, str]:
         """Without the cases that the cloud has lost for good."""
-        marks = {}
+        marks: dict[str, str] = {}
         for start in range(256):  # in parts, so as to hold neither the outbox nor much memory
             with self._database.transaction() as db:
                 rows = db.execute(_REPLICAS, [f"{start:02x}*"]).fetchall()

@@ -67,8 +67,9 @@ def test_a_backup_replaces_only_a_backup_and_only_with_a_whole_one(new_settings,
         for other in (notes, settings.state / "cloud.db"):
             with pytest.raises(CxrelayError, match="left as it is"):
                 write_backup(store, other, lambda _: None)
+        file = tmp_path / "backup"
         for _ in range(2):
-            assert write_backup(store, file := tmp_path / "backup", lambda _: None) == (file, [])
+            assert write_backup(store, file, lambda _: None) == (file, [])
         store.blobs.delete(case_blob("features", *case.identity))
     whole = file.read_bytes()
     done = cxrelay("backup", file, "--state", settings.state, check=False)

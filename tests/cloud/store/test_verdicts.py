@@ -1,11 +1,14 @@
 """What a verdict records, whether it confirms the model, and the next step that follows."""
 
+from dataclasses import replace
+
 import pytest
 
 from cxrelay.errors import InvalidError
 from cxrelay.protocol.notices import Notice
 from cxrelay.protocol.vocabulary import notice_for
-from cxrelay.result import Result
+from cxrelay.result import Result, Review
+from cxrelay_cloud.store import cases
 from cxrelay_cloud.store.clinical import reviews
 from tests.stores import add, judge, now, withdraw
 
@@ -95,3 +98,12 @@ def test_a_verdict_that_is_unclear_or_unexplained_is_refused(store, fields, caus
     details = now(store, add(store, **FILMS["two flagged"]))
     with pytest.raises(InvalidError, match=cause):
         reviews.judge(store, details, "Reader", reviews.Judgement(revision=1, **fields))
+
+
+def test_confirming_a_film_that_was_only_suspected_before_records_no_abnormality(store):
+    diagnosis = now(store, case := add(store, "normal")).diagnosis
+    review = {"needs_review": True, "review_reasons": (Review.SUSPECTED_BEFORE,)}
+    result = diagnosis.result.model_copy(update=review)
+    cases.revise(store, {case: replace(diagnosis, result=result)})
+    verdict = judge(store, case, reviews.suggested(now(store, case))).verdict
+    assert (verdict.headline, verdict.findings) == ("Clinician confirms: no finding", ())

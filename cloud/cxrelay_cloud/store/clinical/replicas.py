@@ -120,7 +120,7 @@ def _take(db: sa.Connection, details: Details, theirs: Swap, by: str) -> None:
         found = positives(both.labs).values()
         values["is_alert"] = any(not verdict or lab.at >= verdict.at for lab in found)
         values["revision"] = case.revision + 1
-    db.execute(schema.cases.update().filter_by(id=case.id), values)
+    db.execute(schema.cases.update().filter_by(id=case.id).values(values))
     if has_changed:
         cases.restate(db, case.id)
 
