@@ -135,7 +135,10 @@ def test_no_identity_leaves_the_device_or_reaches_a_log(start, tmp_path):
 
     picture = Image.open(BytesIO(b"".join(pieces[n].content for n in sorted(pieces)))).convert("L")
     box = Features.unpack(sent["cxrelay/v1/local/this-machine/features"]).box
-    assert np.asarray(picture)[crop(ink, box, picture.size) > 64].max() < 40
+    line = Image.fromarray(crop(ink, box, picture.size))
+    shades, is_ink = np.asarray(picture.crop(line.getbbox())), np.asarray(line.crop(line.getbbox()))
+    assert abs(shades[is_ink > 128].mean() - shades[is_ink == 0].mean()) < 10
+    assert shades.max() < 200  # the stripes that hide it are grey, and the ink is white
 
 
 def test_the_watched_folder_may_lie_inside_the_state_folder(start, tmp_path):
