@@ -143,6 +143,23 @@ class Result(BaseModel):
         changes = {"verdict": verdict, "headline": verdict.headline, "next_step": verdict.next_step}
         return self.model_copy(update=changes)
 
+    def for_a_child(self) -> Self:
+        """The model's result, as it would be had the header said that the patient is under 15."""
+        if self.status != "ok" or Review.CHILD in self.review_reasons:
+            return self
+        reasons = tuple(it for it in Review if it in (*self.review_reasons, Review.CHILD))
+        changes: dict[str, object] = {"needs_review": True, "review_reasons": reasons}
+        if not self.flagged:
+            changes["headline"] = headline((), reasons)
+        if self.next_step is NextStep.NONE:
+            changes["next_step"] = NextStep.CLINICIAN
+        return self.model_copy(update=changes)
+
+    @property
+    def is_corrected(self) -> bool:
+        """Whether it stands in for a result that a later copy of its film has made void."""
+        return bool((self.model_extra or {}).get("corrected"))
+
     @property
     def clinician_verdict(self) -> Verdict | None:
         is_stand_in = self.verdict and self.verdict.by in (BY_LAB, BY_MODEL)

@@ -9,6 +9,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from filelock import FileLock, Timeout
@@ -32,8 +33,10 @@ from cxrelay_edge.capture.spool import Spool
 from cxrelay_edge.health import Health
 from cxrelay_edge.intake import Intake
 from cxrelay_edge.page.app import clinic_app
+from cxrelay_edge.page.certificate import fingerprint, own_certificate
 from cxrelay_edge.page.password import behind_password
 from cxrelay_edge.results.files import ResultFiles
+from cxrelay_edge.results.folder import ResultsFolder
 from cxrelay_edge.retention import erase_expired
 from cxrelay_edge.storage.database import Database
 from cxrelay_edge.storage.outbox import Outbox
@@ -63,11 +66,10 @@ def open_device(settings: Settings) -> Iterator[Device]:
         raise CxrelayError(f"{state} cannot be both the state and the watched folder.")
     bundle = Bundle(settings.bundle)
     make_folder(state, private=True)
-    for place in (settings.watch, settings.results):
-        # A share may be away at start-up too. The device says so, and waits for it.
-        with suppress(OSError):
-            place.mkdir(parents=True)
-            log.info("Made the folder %s, which was not there.", place)
+    # A share may be away at start-up too. The device says so, and waits for it.
+    with suppress(OSError):
+        settings.watch.mkdir(parents=True)
+        log.info("Made the folder %s, which was not there.", settings.watch)
 
     with ExitStack() as stack:
         try:
@@ -86,7 +88,7 @@ def open_device(settings: Settings) -> Iterator[Device]:
 
         encoder = stack.enter_context(open_encoder(bundle, settings.backend, settings.serial_port))
         link = stack.enter_context(_link(settings, address, database.secret))
-        results = ResultFiles(settings.results, folder, outbox.files, health)
+        results = ResultFiles(ResultsFolder(settings.results, state), folder, outbox.files, health)
         parcels = Parcels(state)
         profile = SiteProfile(parcels, bundle, health)
         analyser = Analyser(encoder, database.secret, state, profile)
@@ -94,7 +96,7 @@ def open_device(settings: Settings) -> Iterator[Device]:
         spool.on_arrival = intake.wake_up.set
         app = clinic_app(address, outbox, health, link.ready.is_set)
         page = WebServer(
-            _guarded(app, settings.page), listener, settings.page.certificate, settings.page.key
+            _guarded(app, settings.page), listener, *_certificate(settings.page, state)
         )
         fetcher = Fetcher(parcels, partial(link.publish, address.topic(Kind.RECEIPT)))
         sender = Sender(outbox, address, health, link.publish, intake.wake_up.set, fetcher)
@@ -128,6 +130,15 @@ def _link(settings: Settings, address: Address, secret: bytes) -> Iterator[Link]
             yield link
         finally:
             link.publish(status, Offline(state="stopped").pack())
+
+
+def _certificate(page: PageSettings, state: Path) -> tuple[Path | None, Path | None]:
+    """And its key. Names and the password never cross the clinic's network in the clear."""
+    if page.certificate or page.is_loopback:
+        return page.certificate, page.key
+    own = own_certificate(state, page.host)
+    log.info("The page's own certificate has the SHA-256 fingerprint %s.", fingerprint(own))
+    return own, None
 
 
 def _guarded(app: ASGIApp, page: PageSettings) -> ASGIApp:

@@ -18,6 +18,7 @@ RETRY_S = 1.0
 
 class Health:
     def __init__(self, state: Path, min_free_mb: int | None = None) -> None:
+        self.unread = 0  # films that have come, and wait to be read
         self._state = state
         self._faults: dict[str, str] = {}
         usual = min(RESERVE_MB, shutil.disk_usage(state).total // 10**7)

@@ -6,6 +6,7 @@ One thread does all this, so a result can never be written for a file that was r
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import Event
 
@@ -14,8 +15,10 @@ from pydicom.uid import generate_uid
 from cxrelay.errors import RefusedError
 from cxrelay.result import Result, short_code
 from cxrelay.runtime.services import POLL_S
-from cxrelay_edge.analysis.analyser import Analyser
+from cxrelay_edge.analysis.analyser import Analyser, Analysis
 from cxrelay_edge.capture.folder import Arrival, WatchedFolder
+from cxrelay_edge.capture.local_copy import LocalCopy
+from cxrelay_edge.capture.share import NoAnswerError
 from cxrelay_edge.capture.spool import Spool
 from cxrelay_edge.health import Health
 from cxrelay_edge.results.files import ResultFiles
@@ -26,6 +29,7 @@ log = logging.getLogger(__name__)
 
 SETTLE_S = 0.5  # a file is read once it has not changed for this long
 PATIENCE_S = 3.0  # and refused only after this long, in case its copy has just stalled
+UNFILLED_S = 30.0  # the same for one that ends in zeros, as a few whole films do too
 SCAN_SHARE = 0.1  # of the time at most, however many files the folder holds
 PROVISIONAL_AFTER_S = 5.0
 
@@ -40,21 +44,18 @@ class Intake:
     health: Health
     on_case: Callable[[], None]
     wake_up: Event = field(default_factory=Event)  # set when a result or a DICOM film comes
-    _maybe_incomplete: set[Arrival] = field(default_factory=set)
+    _arrivals: list[Arrival] = field(default_factory=list)  # as of the last look
+    _patience: dict[Arrival, float] = field(default_factory=dict)  # for what may be incomplete
     _started: float = field(default_factory=time.monotonic)
 
     def step(self, stop: Event) -> None:
         """Look for new films, and work on them until it is time to look again."""
         self._take_held_films_again()
         started = time.monotonic()
-        arrivals = self.folder.arrivals()
-        self.health.report("the watched folder", self.folder.fault)
-        self._maybe_incomplete.intersection_update(arrivals)
-        for arrival in arrivals:  # what was said of an earlier file of this name is void
-            self.results.withdraw(arrival.name)
+        self._look()
         look_at = time.monotonic() + max(POLL_S, (time.monotonic() - started) / SCAN_SHARE)
 
-        settled = filter(self._is_due, arrivals)
+        settled = filter(self._is_due, self._arrivals)
         while not stop.is_set() and (left := look_at - time.monotonic()) > 0:
             self.wake_up.clear()
             # After a restart, the cloud gets its few seconds again.
@@ -62,9 +63,20 @@ class Intake:
                 self.outbox.show_provisional(PROVISIONAL_AFTER_S)
             more = self.results.write_some()
             if self.health.has_room() and (next_up := self._received() or next(settled, None)):
-                self._take(next_up)
+                (self._take_watched if next_up.signature else self._take_received)(next_up)
             elif not more:
                 self.wake_up.wait(min(left, POLL_S))
+
+    def _look(self) -> None:
+        with suppress(NoAnswerError):
+            self._arrivals = self.folder.look()
+        taken = self.folder.taken  # a slow look can be older than this
+        self._arrivals = [it for it in self._arrivals if taken.get(it.name) != it.signature]
+        self._patience = {it: self._patience[it] for it in self._arrivals if it in self._patience}
+        self.health.unread = len(self._arrivals) + len(self.spool.waiting)
+        self.health.report("the watched folder", self.folder.fault)
+        # What was said of an earlier file of such a name is void.
+        self.results.withdraw([arrival.name for arrival in self._arrivals])
 
     def _take_held_films_again(self) -> None:
         """After a change of bundle, a case keeps its old features unless the cloud holds them."""
@@ -77,30 +89,53 @@ class Intake:
         return self.spool.waiting[0] if self.spool.waiting else None
 
     def _is_due(self, arrival: Arrival) -> bool:
-        return arrival.quiet_for >= (PATIENCE_S if arrival in self._maybe_incomplete else SETTLE_S)
+        return arrival.quiet_for >= self._patience.get(arrival, SETTLE_S)
 
-    def _take(self, arrival: Arrival) -> None:
-        _, name, signature, _ = arrival
-        is_final = arrival.quiet_for >= PATIENCE_S
-        if not is_final and arrival.looks_unfilled():
-            self._maybe_incomplete.add(arrival)
-            return
+    def _take_received(self, arrival: Arrival) -> None:
         identity, analysis = self.analyse(arrival)
-        if signature and self.folder.signature(name) != signature:
-            return  # it changed under us, or its share went away; it comes round again
-        file = SourceFile(name, signature, identity)
-        if not isinstance(analysis, RefusedError):
-            self.outbox.add_film(_in_a_study(file, analysis.features.case), analysis)
-            self.on_case()
-        elif is_final:
+        self._add(SourceFile(arrival.name, None, identity), analysis)
+        self.spool.mark_taken(arrival)
+
+    def _take_watched(self, arrival: Arrival) -> None:
+        """One that does not answer, changes under us or may be incomplete comes round again."""
+        name, signature = arrival.name, arrival.signature
+        file = SourceFile(name, signature, {}, arrival.is_backlog)
+        with suppress(NoAnswerError):
+            try:
+                copy = self.folder.copy(arrival)
+            except RefusedError as refusal:
+                analysis: Analysis | RefusedError = refusal.with_traceback(None)
+            else:
+                with copy.file:
+                    if copy.looks_unfilled and self._waits(arrival, UNFILLED_S):
+                        return
+                    file, analysis = self._read(file, arrival, copy)
+            if isinstance(analysis, RefusedError) and self._waits(arrival, PATIENCE_S):
+                return
+            if self.folder.signature(name) == signature:
+                self._add(file, analysis)
+                self.folder.taken[name] = signature
+
+    def _read(
+        self, file: SourceFile, arrival: Arrival, copy: LocalCopy
+    ) -> tuple[SourceFile, Analysis | RefusedError]:
+        identity, analysis = self.analyse(arrival._replace(path=copy.path))
+        if copy.looks_unfilled or isinstance(analysis, RefusedError):
+            file = file._replace(beginning=copy.beginning())
+        earlier = self.outbox.exams.beginning_of(file.name)
+        completes = earlier is not None and copy.starts_with(earlier)
+        return file._replace(identity=identity, completes=completes), analysis
+
+    def _waits(self, arrival: Arrival, seconds: float) -> bool:
+        self._patience[arrival] = seconds
+        return arrival.quiet_for < seconds
+
+    def _add(self, file: SourceFile, analysis: Analysis | RefusedError) -> None:
+        if isinstance(analysis, RefusedError):
             self.outbox.add_refusal(file, Result.refusal(str(analysis)))
         else:
-            self._maybe_incomplete.add(arrival)
-            return
-        if signature:
-            self.folder.taken[name] = signature
-        else:
-            self.spool.mark_taken(arrival)
+            self.outbox.add_film(_in_a_study(file, analysis.features.case), analysis)
+            self.on_case()
 
 
 def _in_a_study(file: SourceFile, case: str) -> SourceFile:

@@ -44,11 +44,21 @@ def decided(features, scores, **more):
     return result.model_copy(update={"case": features.case, "payload_bytes": 700} | more)
 
 
-def add(outbox, name, features, *suspected, scores=None, signature="1", sharp=SHARP, **identity):
+def add(
+    outbox,
+    name,
+    features,
+    *suspected,
+    scores=None,
+    signature="1",
+    sharp=SHARP,
+    film=None,
+    **identity,
+):
     """Its provisional result is `decided` if there are scores, and otherwise `told`."""
     result = told(features, *suspected) if scores is None else decided(features, scores)
     provisional = result.model_copy(update={"provisional": True})
-    analysis = Analysis(features, provisional, [[0.5]], Pictures(PICTURE, sharp))
+    analysis = Analysis(features, provisional, [[0.5]], Pictures(PICTURE, sharp), film)
     outbox.add_film(SourceFile(name, signature, identity), analysis)
 
 

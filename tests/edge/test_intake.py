@@ -1,7 +1,9 @@
 """The folder's side of the device, with the test playing the cloud."""
 
+import fcntl
 import json
 import os
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -15,10 +17,12 @@ from cxrelay.protocol.messages import named_case
 from cxrelay.result import Result
 from cxrelay_edge import intake
 from cxrelay_edge.analysis.analyser import Analyser
+from cxrelay_edge.capture import share
 from cxrelay_edge.capture.folder import WatchedFolder
 from cxrelay_edge.capture.spool import Spool
 from cxrelay_edge.health import Health
-from cxrelay_edge.results.files import ResultFiles
+from cxrelay_edge.results.files import ResultFiles, result_path
+from cxrelay_edge.results.folder import ResultsFolder
 from cxrelay_edge.storage.database import Database
 from cxrelay_edge.storage.outbox import Outbox
 from tests.films import another_chest, dataset, dicom, saved
@@ -46,7 +50,7 @@ def device(tmp_path, encoder, monkeypatch):
     with closing(Database(state)) as database, ThreadPoolExecutor() as threads:
         outbox, spool = Outbox(database), Spool(state, lambda: database.age, ())
         analyser = Analyser(encoder, b"", state)
-        results = ResultFiles(tmp_path, folder, outbox.files, health)
+        results = ResultFiles(ResultsFolder(tmp_path, state), folder, outbox.files, health)
         taking = intake.Intake(folder, spool, analyser, outbox, results, health, lambda: None)
         running = threads.submit(health.retrying("intake", taking.step), stop)
         parts = {"outbox": outbox, "folder": folder, "spool": spool, "health": health}
@@ -91,8 +95,7 @@ def test_a_copy_that_stalls_is_diagnosed_once_it_is_whole(device, tmp_path):
     assert device.result("film.png")["status"] == "ok"
 
 
-def test_a_copy_that_has_its_size_but_not_yet_its_pixels_is_not_sent(device, tmp_path, monkeypatch):
-    monkeypatch.setattr(intake, "PATIENCE_S", 600)
+def test_a_copy_that_has_its_size_but_not_yet_its_pixels_is_not_sent(device, tmp_path):
     content = dicom(dataset(another_chest(0)))
     (tmp_path / "film").write_bytes(content[: len(content) * 3 // 4].ljust(len(content), b"\0"))
     time.sleep(4 * intake.SETTLE_S)
@@ -164,3 +167,84 @@ def test_a_dicom_film_with_no_study_gets_one_for_its_report(device, tmp_path, ca
     (exam,) = device.outbox.exams.recent(600, 10, 10)
     assert UID(exam.identity["StudyInstanceUID"]).is_valid
     assert "no Study Instance UID" in caplog.text
+
+
+def rows(device):
+    return sorted(device.outbox.exams.recent(600, 10, 99), key=lambda exam: exam.id)
+
+
+def test_a_film_under_a_corrected_id_is_one_case(device, tmp_path):
+    for number, patient in enumerate(("17", "71")):
+        content = dicom(dataset(another_chest(0), PatientID=patient))
+        if number:
+            device.spool.add("1.2", content)
+        else:
+            (tmp_path / "film").write_bytes(content)
+            case = device.answer()
+    wait_for(lambda: device.result("film").get("corrected"))
+    wrong, right = rows(device)
+    assert (wrong.case, right.case, right.result.headline) == (case, case, "Answered")
+    assert device.outbox.messages.waiting(1) == []
+
+
+def test_a_copy_that_stalls_past_all_patience_leaves_one_result(device, tmp_path, monkeypatch):
+    monkeypatch.setattr(intake, "UNFILLED_S", 0)
+    content = dicom(dataset(another_chest(0), PatientName="Ann"))
+    (film := tmp_path / "film").write_bytes(content[:200])
+    assert device.result("film")["status"] == "refused"
+    film.write_bytes(content[: len(content) * 7 // 8].ljust(len(content), b"\0"))
+    device.answer()
+    film.write_bytes(content)
+    whole = device.answer()
+    partial, exam = rows(device)
+    assert (partial.result.is_corrected, exam.case) == (True, whole)
+    assert [step.kind for step in partial.progress.steps] == ["replaced_by_the_whole_film"]
+
+
+def test_a_refused_file_keeps_its_row_when_another_film_takes_its_name(device, tmp_path):
+    (tmp_path / "x.jpg").write_bytes(saved(another_chest(0)[:50], "JPEG"))
+    assert device.result("x.jpg")["status"] == "refused"
+    (tmp_path / "x.jpg").write_bytes(saved(another_chest(1), "JPEG"))
+    device.answer()
+    assert [(it.result.status, it.is_replaced) for it in rows(device)] == [
+        ("refused", True),
+        ("ok", False),
+    ]
+
+
+def test_a_link_to_a_file_is_not_assessed(device, tmp_path):
+    (tmp_path / ".private.png").write_bytes(saved(another_chest(0)))
+    (tmp_path / "link.png").symlink_to(".private.png")
+    assert "is a link" in device.result("link.png")["reason"]
+
+
+def test_a_file_that_hangs_is_reported_and_holds_up_no_other_film(device, tmp_path, monkeypatch):
+    monkeypatch.setattr(share, "HUNG_S", 1)
+    before = signal.signal(signal.SIGIO, signal.SIG_IGN)  # which tells of an open that waits
+    with (tmp_path / ".hung").open("w") as held:
+        fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        (tmp_path / ".hung").rename(tmp_path / "hung")
+        wait_for(lambda: any("does not answer" in fault for fault in device.health.faults))
+        device.spool.add("1.2", b"no image")
+        (tmp_path / "notes.txt").write_text("no image")
+        assert device.result("notes.txt")["status"] == "refused"
+        assert len(list(tmp_path.glob("dicom/*.json"))) == 1
+        wait_for(lambda: device.health.unread == 1)
+    signal.signal(signal.SIGIO, before)
+    assert "empty" in device.result("hung")["reason"]
+    wait_for(lambda: not device.health.faults)
+
+
+def test_a_file_that_comes_after_the_start_goes_first(tmp_path):
+    folder = WatchedFolder(tmp_path, results=tmp_path, state=tmp_path / "state", taken={})
+    for name in ("a old", "b new"):
+        (tmp_path / name).touch()
+        arrivals = folder.arrivals()
+    assert [each.name for each in arrivals] == ["b new", "a old"]
+
+
+def test_the_longest_names_each_get_a_result_file(device, tmp_path):
+    for name in ("é" * 127 + end for end in "ab"):
+        (tmp_path / name).write_text("no image")
+        wait_for((path := result_path(tmp_path, name)).exists)
+        assert json.loads(path.read_text())["file"] == name

@@ -22,12 +22,13 @@ from cxrelay.protocol.notices import Notice
 from cxrelay.result import Verdict
 from cxrelay.settings.schema import BrokerSettings, Settings
 from cxrelay_cloud.store import open_store
+from cxrelay_edge.page.certificate import fingerprint, own_certificate
 from cxrelay_edge.storage.database import Database
 from cxrelay_edge.storage.outbox import Outbox
 from tests.edge import cases
 from tests.films import another_chest, chest, dataset, dicom, saved
 from tests.processes import free_port, json_lines, listens, program, results_in, wait_for
-from tests.stores import everything, judge
+from tests.stores import everything, judge, now
 
 STUDY = {"PatientName": "Doe^Jane", "PatientID": "77", "StudyInstanceUID": "1.2.3"}
 STUDY |= {"SeriesInstanceUID": "1.2.3.4"}
@@ -259,6 +260,46 @@ def test_a_password_guards_every_part_of_the_page(start_edge, tmp_path):
     )
     assert [status_of(url, context, **each) for each in ({}, wrong, right)] == [401, 401, 200]
     assert status_of(f"{url}films/any.webp", context, Authorization="Basic ?") == 401
+
+
+def test_off_loopback_the_page_is_served_over_https_with_a_certificate_that_is_kept(
+    start_edge, tmp_path
+):
+    """The settings count 127.0.0.1 alone as loopback."""
+    edge = start_edge(page__host="127.0.0.2", page__password="password")
+    own = own_certificate(tmp_path / "cxrelay-state", "127.0.0.2")
+    edge.wait_for_output(fingerprint(own))
+    assert edge.page.startswith("https://")
+    assert status_of(edge.page, ssl.create_default_context(cafile=own)) == 401
+
+
+def test_a_corrected_film_shows_its_verdict_under_the_right_patient_and_a_child_goes_to_review(
+    start_edge, start_worker, page, tmp_path
+):
+    start_worker()
+    page.goto((edge := start_edge()).page)
+
+    def send(**details):
+        (film := tmp_path / "film.dcm").write_bytes(dicom(dataset(chest(), **STUDY | details)))
+        subprocess.run([program("storescu"), "127.0.0.1", str(edge.dicom_port), film], check=True)
+
+    send()
+    wait_for(lambda: results_in(tmp_path))
+    with open_store(Settings(state=tmp_path / "cxrelay-state")) as store:
+        case = judge(store, *everything(store), ["tuberculosis"], "A cavity")
+        send(PatientName="Roe^Rita", PatientID="78", PatientAge="009Y")
+        listed = page.locator("#exams article")
+        expect(listed.filter(has_text="Roe, Rita")).to_contain_text("A cavity")
+        expect(listed.filter(has_text="Corrected: disregard")).to_contain_text("Doe, Jane")
+        expect(page.locator("#attention")).to_contain_text("went to the right person")
+        page.screenshot(path=tmp_path / "page.png", full_page=True)
+        wait_for(lambda: "under_15" in now(store, case).standing.review_reasons)
+        assert len(everything(store, state="all")) == 1
+
+
+def test_install_with_no_settings_makes_no_state_folder(start, tmp_path):
+    start("install", "--rollback").wait_for_output("No device has run here")
+    assert not (tmp_path / "cxrelay-state").exists()
 
 
 @pytest.mark.parametrize(("stop", "state"), [(signal.SIGKILL, "lost"), (signal.SIGTERM, "stopped")])

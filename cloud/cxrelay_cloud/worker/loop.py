@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from threading import Event
 
 from cxrelay.errors import StorageError
@@ -14,6 +15,7 @@ from cxrelay.protocol.topics import FROM_DEVICES
 from cxrelay.runtime.services import POLL_S
 from cxrelay.settings.schema import BrokerSettings
 from cxrelay_cloud.store import RETRY_S, Store
+from cxrelay_cloud.store.fleet import workers
 from cxrelay_cloud.worker import metrics
 from cxrelay_cloud.worker.handler import MessageHandler
 
@@ -27,6 +29,7 @@ FINISH_S = 20  # within the 30 seconds that ECS allows between SIGTERM and SIGKI
 class Worker:
     def __init__(self, store: Store, link: Link) -> None:
         self.link = link
+        self._store = store
         self._handler = MessageHandler(store, link.publish)
         self._batch: list[Message] = []  # kept through an outage
         self._refresh_at = 0.0
@@ -48,6 +51,8 @@ class Worker:
         """Whether there was anything to do."""
         if time.monotonic() >= self._refresh_at:
             self._handler.refresh()
+            if self.link.ready.is_set():
+                workers.note_listening(self._store, datetime.now(UTC))
             self._refresh_at = time.monotonic() + REFRESH_S
             self._has_held = True
         self._has_held = self._has_held and self._handler.retry_held(BATCH, self._handle)

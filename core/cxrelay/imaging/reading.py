@@ -1,5 +1,7 @@
 """From a file to a film, or to the reason why it is none."""
 
+import errno
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
@@ -29,15 +31,19 @@ def read_file(path: Path) -> bytes:
 
 
 @contextmanager
-def open_file(path: Path) -> Iterator[BinaryIO]:
+def open_file(path: Path, flags: int = 0) -> Iterator[BinaryIO]:
     try:
-        if (size := path.stat().st_size) > MAX_FILE_BYTES:
-            raise RefusedError(
-                f"The file has {size // 10**6} MB; the limit is {MAX_FILE_BYTES // 10**6} MB."
-            )
-        with path.open("rb") as file:
+        with open(path, "rb", opener=lambda name, usual: os.open(name, usual | flags)) as file:
+            if (size := os.fstat(file.fileno()).st_size) > MAX_FILE_BYTES:
+                raise RefusedError(
+                    f"The file has {size // 10**6} MB; the limit is {MAX_FILE_BYTES // 10**6} MB."
+                )
             yield file
     except OSError as error:
+        if error.errno == errno.ELOOP and flags & os.O_NOFOLLOW:
+            raise RefusedError(
+                "The file is a link, which is not followed. Put the film itself in the folder."
+            ) from error
         raise RefusedError(f"The file cannot be read: {error.strerror}.") from error
 
 

@@ -22,6 +22,18 @@ class StepKind(StrEnum):
     TREATMENT_STARTED = "treatment_started"
     NOT_REACHED = "could_not_be_reached"
     ACKNOWLEDGED = "acknowledged"
+    # The device records these by itself, when a film comes again. They never say what changed.
+    CORRECTED = "patient_details_corrected"
+    CHILD = "age_corrected_to_under_15"
+    INCOMPLETE = "replaced_by_the_whole_film"
+
+    @property
+    def is_correction(self) -> bool:
+        return self in (StepKind.CORRECTED, StepKind.CHILD, StepKind.INCOMPLETE)
+
+    @property
+    def is_by_hand(self) -> bool:
+        return not self.is_correction and self is not StepKind.ACKNOWLEDGED
 
     @property
     def words(self) -> str:

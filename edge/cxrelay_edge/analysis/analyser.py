@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from cxrelay.model.profile import Profile
 from cxrelay.model.scoring import HeatMap
 from cxrelay.protocol.messages import Features
 from cxrelay.result import Result
-from cxrelay_edge.analysis.encoder import Encoder
+from cxrelay_edge.analysis.encoder import Encoder, case_key
 from cxrelay_edge.analysis.picture import PictureMaker, Pictures
 from cxrelay_edge.capture.folder import Arrival
 
@@ -28,6 +29,7 @@ class Analysis(NamedTuple):
     provisional: Result
     heat_map: HeatMap
     pictures: Pictures  # made now, as the file may be gone by the time they are wanted
+    film: str | None = None  # names a DICOM film's pixels, whoever its header says they are of
 
 
 class Analyser:
@@ -64,7 +66,8 @@ class Analyser:
             return identity, refusal.with_traceback(None)
         features = self._encoder.encode(film, frame, self._secret)
         head = self._head.diagnose(features, self._profile())
-        return identity, Analysis(features, head.result, head.scores.heat_map, pictures)
+        pixels = case_key(replace(film, patient_id=""), self._secret) if identity else None
+        return identity, Analysis(features, head.result, head.scores.heat_map, pictures, pixels)
 
     @contextmanager
     def _counting_crashes(self, arrival: Arrival) -> Iterator[None]:

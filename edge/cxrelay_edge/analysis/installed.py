@@ -72,6 +72,11 @@ def _lock(settings: Settings) -> FileLock:
             f"The settings hold this device to the bundle in {settings.bundle}. "
             "Remove `bundle` from them, and restart the device."
         )
+    if not settings.model_fields_set and not is_folder(settings.state):
+        raise CxrelayError(
+            f"No device has run here: there is no {settings.state}. "
+            "Give the device's settings with --config."
+        )
     make_folder(settings.state, private=True)
     make_folder(settings.state / FOLDER)
     return FileLock(settings.state / FOLDER / "lock")

@@ -16,7 +16,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.templating import Jinja2Templates
 
-from cxrelay.errors import InvalidError
+from cxrelay.errors import CxrelayError, InvalidError
 from cxrelay.imaging.heat_map import heat_png
 from cxrelay.protocol.follow_ups import MAX_SPECIMEN, StepKind
 from cxrelay.protocol.topics import Address
@@ -28,7 +28,7 @@ from cxrelay_edge.storage.outbox import Outbox
 PAGE_SIZE = 200
 MAX_DAYS, MAX_ID = 3660, 2**63 - 1
 MAX_REQUEST_BYTES = 10_000
-RECORDED = {kind.value: kind for kind in StepKind if kind is not StepKind.ACKNOWLEDGED}
+RECORDED = {kind.value: kind for kind in StepKind if kind.is_by_hand}
 
 type Form = dict[str, str]
 
@@ -44,6 +44,7 @@ def clinic_app(
     templates.env.globals.update(
         formatting.FUNCTIONS, address=address, kinds=RECORDED, max_specimen=MAX_SPECIMEN
     )
+    templates.env.globals["corrected"] = outbox.exams.corrected
 
     def page(request: Request, name: str, status: int = 200, **values: Any) -> Response:
         values["now"] = datetime.now().astimezone()
@@ -55,7 +56,7 @@ def clinic_app(
         before = min(_number(asked, "before") or MAX_ID, MAX_ID)
         now = datetime.now().astimezone()
         since = now.replace(hour=0, minute=0, second=0) - timedelta(days - 1)
-        seconds = (now - since).total_seconds()
+        seconds = outbox.exams.despite_the_date((now - since).total_seconds())
         late = outbox.exams.late(seconds, PAGE_SIZE + 1, before)
         if typed:
             exams = outbox.exams.matching(partial(search.matches, typed), PAGE_SIZE + 1, before)
@@ -73,6 +74,7 @@ def clinic_app(
             has_more=len(exams) > PAGE_SIZE,
             linked=is_linked(),
             waiting=outbox.messages.backlog().unanswered,
+            unread=health.unread,
             faults=health.faults,
         )
 
@@ -111,7 +113,9 @@ def clinic_app(
     def refused(request: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
             return page(request, "error.html", error.status_code, text=error.detail)
-        return page(request, "error.html", 422, text=str(error))
+        return page(
+            request, "error.html", 422 if isinstance(error, InvalidError) else 500, text=str(error)
+        )
 
     return Starlette(
         routes=[
@@ -124,7 +128,7 @@ def clinic_app(
             Route("/heat/{case}.png", heat),
             Mount("/static", StaticFiles(packages=[(__package__, "static")])),
         ],
-        exception_handlers={HTTPException: refused, InvalidError: refused},
+        exception_handlers={HTTPException: refused, CxrelayError: refused},
         max_body_size=MAX_REQUEST_BYTES,
     )
 

@@ -5,7 +5,8 @@ from datetime import datetime
 
 from cxrelay.labs import positives
 from cxrelay.next_step import call_back_words, is_urgent, next_step_words
-from cxrelay.result import Result, short_code
+from cxrelay.protocol.follow_ups import StepKind
+from cxrelay.result import NextStep, Result, short_code
 from cxrelay.standing import Concern, concern_of
 from cxrelay_edge.storage.exam_log import Exam
 
@@ -31,5 +32,19 @@ def tone(result: Result) -> str:
     return {Concern.NONE: "clear", Concern.REVIEW: "review"}.get(concern_of(result), "suspected")
 
 
-FILTERS = {each.__name__: each for each in (patient, local, tone, short_code)}
-FUNCTIONS = {each.__name__: each for each in (is_urgent, next_step_words, call_back_words)}
+def to_do(exam: Exam) -> str:
+    """What the clinic does about a case that needs attention."""
+    assert exam.result
+    if exam.result.is_corrected:
+        return "Disregard the earlier result, and see the whole film's"
+    if not exam.progress.count(StepKind.CORRECTED) or exam.result.is_withdrawn:
+        return call_back_words(exam.result)
+    if positives(exam.result.labs):
+        return "Find out whose specimen it was, and call that person back"
+    if exam.result.next_step is NextStep.NONE:
+        return "Check that the result went to the right person"
+    return "Check that the result went to the right person, and call this patient back"
+
+
+FILTERS = {each.__name__: each for each in (patient, local, tone, short_code, to_do)}
+FUNCTIONS = {each.__name__: each for each in (is_urgent, next_step_words)}

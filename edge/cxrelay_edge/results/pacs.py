@@ -11,6 +11,7 @@ from pynetdicom.association import Association
 from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
 
 from cxrelay.errors import CxrelayError
+from cxrelay.protocol.follow_ups import StepKind
 from cxrelay.settings.schema import PacsSettings
 from cxrelay_edge.health import Health
 from cxrelay_edge.results.reports import dicom_objects
@@ -74,7 +75,12 @@ class Reporter:
         if picture := self.exams.picture(exam.case):  # none if the cloud refused the film
             try:
                 objects = dicom_objects(
-                    exam.identity, exam.result, picture, self.screen_names, self.device
+                    exam.identity,
+                    exam.result,
+                    picture,
+                    self.screen_names,
+                    self.device,
+                    exam.progress.count(StepKind.CORRECTED),
                 )
             except ValueError, TypeError:
                 return "A report cannot be made from its film's header."

@@ -12,7 +12,7 @@ from pydicom import DataElement, Dataset, FileMetaDataset, uid
 from pydicom.datadict import dictionary_VR
 
 from cxrelay.findings import FINDINGS
-from cxrelay.imaging.dicom.patient import AS_STORED, CHARACTER_SET, STUDY_KEYWORDS
+from cxrelay.imaging.dicom.patient import AS_STORED, CHARACTER_SET, STUDY_KEYWORDS, patient_of
 from cxrelay.imaging.heat_map import heat_image
 from cxrelay.next_step import is_urgent, next_step_words
 from cxrelay.result import Result
@@ -61,17 +61,20 @@ def dicom_objects(
     picture: Picture,
     screen_names: dict[str, str],
     device: str,
+    corrections: int = 0,
 ) -> list[Dataset]:
-    """The same result always gets the same UIDs, so a PACS that is sent it twice keeps one."""
+    """The same result always gets the same UIDs, so a PACS that is sent it twice keeps one.
+
+    Under corrected details it gets others. What takes a result back has no picture.
+    """
     screen_names = FINDINGS | screen_names  # the cloud's bundle may know more than the device's
     verdict = result.verdict and result.verdict.model_dump_json()
-    number = 1 if result.provisional else 3 if verdict else 2
-    stated = verdict, result.headline, result.next_step.value
+    number = 4 if result.is_corrected else 1 if result.provisional else 3 if verdict else 2
+    stated = verdict, result.headline, result.next_step.value, corrections
 
     def new_uid(*of: object) -> str:
-        return uid.generate_uid(
-            entropy_srcs=[repr((identity.get("SOPInstanceUID"), result.case, of))]
-        )
+        whose = patient_of(identity), identity["StudyInstanceUID"], identity.get("SOPInstanceUID")
+        return uid.generate_uid(entropy_srcs=[repr((whose, result.case, of))])
 
     report = _report(identity, result, screen_names, device, new_uid("group"))
     capture = _capture(_captioned(picture, result))
@@ -80,7 +83,7 @@ def dicom_objects(
         each.SeriesInstanceUID, each.SeriesNumber = new_uid(title), series
         each.SOPInstanceUID, each.InstanceNumber = new_uid(title, number, stated), number
         each.SeriesDescription = f"cxrelay {title}"
-    return [report, capture]
+    return [report] if result.is_corrected else [report, capture]
 
 
 def _add_header(dataset: Dataset, identity: dict[str, str]) -> None:
@@ -141,6 +144,7 @@ def _capture(pixels: NDArray[np.uint8]) -> Dataset:
         SOPClassUID=uid.SecondaryCaptureImageStorage,
         Modality="OT",
         ImageType=["DERIVED", "SECONDARY", "OTHER"],
+        BodyPartExamined="CHEST",  # or it would need a Laterality
         ConversionType="DI",
         PatientOrientation=["L", "F"],
         BurnedInAnnotation="NO",  # the caption names no patient
@@ -153,7 +157,7 @@ def _measurements(
     image: Dataset, result: Result, screen_names: dict[str, str], device: str, group_uid: str
 ) -> Dataset:
     assert result.case
-    scores = [(ABNORMALITY, result.abnormality or 0)]
+    scores = [] if result.is_corrected else [(ABNORMALITY, result.abnormality or 0)]
     # Where a label and a finding share a key, the finding's probability is the one that decides.
     for key, probability in ((result.probabilities or {}) | (result.findings or {})).items():
         meaning = f"Probability of {screen_names.get(key, key)}"
@@ -164,7 +168,7 @@ def _measurements(
         said.append(f"The model had said: {verdict.model_headline}")
     else:
         kind, findings, said = SUSPECTED, list(result.flagged), [result.marked_headline]
-    said.append(_next_step_line(result))
+    said.append(result.reason or "" if result.is_corrected else _next_step_line(result))
     comment = ". ".join([*(each.rstrip(".") for each in said if each), DISCLAIMER])
     group = sr.container(
         MEASUREMENT_GROUP,
@@ -172,7 +176,7 @@ def _measurements(
         sr.uid(TRACKING_UID, group_uid, sr.CONTEXT),
         sr.text(ALGORITHM_NAME, MANUFACTURER, sr.MODIFIER),
         sr.text(ALGORITHM_VERSION, version("cxrelay"), sr.MODIFIER),
-        sr.text(ALGORITHM_PARAMETERS, f"bundle {result.bundle}", sr.MODIFIER),
+        sr.text(ALGORITHM_PARAMETERS, f"bundle {result.bundle or 'none'}", sr.MODIFIER),
         *(sr.number(name, score, NO_UNITS) for name, score in scores),
         *(sr.code(kind, Code(each, SCHEME, screen_names.get(each, each))) for each in findings),
         sr.code(NEXT_STEP, Code(result.next_step.value, SCHEME, next_step_words(result))),

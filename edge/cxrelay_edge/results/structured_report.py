@@ -1,5 +1,6 @@
 """The content items of a DICOM structured report (PS3.3, C.17.3), one function a value type."""
 
+import re
 from typing import NamedTuple
 
 from pydicom import Dataset
@@ -8,6 +9,7 @@ from pydicom.valuerep import format_number_as_ds
 # How an item is related to the container that holds it.
 CONTAINS, CONTEXT, MODIFIER = "CONTAINS", "HAS OBS CONTEXT", "HAS CONCEPT MOD"
 MAX_CODE_VALUE, MAX_CODE_MEANING = 16, 64
+NOT_IN_TEXT = re.compile(r"(?![\r\n])[\x00-\x1f\x7f-\x9f]")  # of control characters, only line ends
 
 
 class Code(NamedTuple):
@@ -40,7 +42,7 @@ def container(
 
 
 def text(name: Code, value: str, relationship: str = CONTAINS) -> Dataset:
-    return _item("TEXT", name, relationship, TextValue=value)
+    return _item("TEXT", name, relationship, TextValue=NOT_IN_TEXT.sub(" ", value))
 
 
 def uid(name: Code, value: str, relationship: str = CONTAINS) -> Dataset:

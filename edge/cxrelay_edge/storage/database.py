@@ -14,12 +14,14 @@ from cxrelay_edge.storage.schema import MIGRATIONS
 FILE = "outbox.db"
 DAY_S = 86_400
 MAX_PAUSE_S = 3 * DAY_S  # a longer gap between two runs may be a wrong date, and counts as this
+DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 BATCH = 32  # rows of a backlog that one call takes on
 
 # Fields of a row's `result`, for queries.
 STATUS = "json_extract(result, '$.status')"
 PROVISIONAL = "json_extract(result, '$.provisional')"
+CORRECTED = "coalesce(json_extract(result, '$.corrected'), 0)"
 
 
 class Database:
@@ -28,7 +30,7 @@ class Database:
     def __init__(self, state: Path | None) -> None:
         """With no state folder it is in memory, as for a simulated device."""
         path = state / FILE if state else ":memory:"
-        self._lock = threading.Lock()
+        self._path, self._lock = path, threading.Lock()
         try:
             db = self._db = sqlite3.connect(path, check_same_thread=False)
             for pragma in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
@@ -60,8 +62,17 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._db:
-            yield self._db
+        try:
+            with self._lock, self._db:
+                yield self._db
+        except sqlite3.DatabaseError as error:
+            is_corrupt = getattr(error, "sqlite_errorname", "").startswith(DAMAGE)
+            if not (is_corrupt or str(error).startswith("no such table")):
+                raise
+            raise CxrelayError(
+                f"The outbox {self._path} is damaged: {error}. With the device stopped, put back "
+                "a copy of it, or move it away."
+            ) from error
 
     def close(self) -> None:
         self._db.close()

@@ -17,18 +17,32 @@ from typing import Any, NamedTuple
 from cxrelay.model.scoring import HeatMap
 from cxrelay.result import Result
 from cxrelay_edge.storage import follow_ups
-from cxrelay_edge.storage.database import BATCH, DAY_S, PROVISIONAL, STATUS, Database, put
+from cxrelay_edge.storage.database import (
+    BATCH,
+    CORRECTED,
+    DAY_S,
+    MAX_PAUSE_S,
+    PROVISIONAL,
+    STATUS,
+    Database,
+    put,
+)
 from cxrelay_edge.storage.file_index import SourceFile
 from cxrelay_edge.storage.follow_ups import Progress
 
+JUMP_S = 3600  # a smaller change of the clock is no wrong date
+
 _PROGRESS = "taken_on, coalesce(steps, '[]'), coalesce(alerts, 0), coalesce(acknowledged, 0)"
+_IS_REPLACED = "id < (SELECT max(id) FROM exams AS later WHERE name = exams.name)"
 _EXAMS = f"""
-    SELECT id, name, identity, date - lag, age, key, result, is_name_only, {_PROGRESS}
+    SELECT id, name, identity, date - lag, age, key, result, is_name_only,
+        {_IS_REPLACED}, {_PROGRESS}
     FROM exams LEFT JOIN follow_ups USING (key)
 """
 # Cases whose patient the device has forgotten, each as an exam with no id and no name.
 _NAMELESS = f"""
-    SELECT 0, '', '{{}}', 0, 0, key, result, 1, {_PROGRESS} FROM follow_ups JOIN cases USING (key)
+    SELECT 0, '', '{{}}', 0, 0, key, result, 1, 0, {_PROGRESS}
+    FROM follow_ups JOIN cases USING (key)
     WHERE NOT EXISTS (SELECT * FROM exams WHERE key = cases.key)
 """
 # By the outbox's age and not by dates, which may be wrong. It starts after the exam `:before`.
@@ -48,6 +62,7 @@ class Exam:
     case: str | None
     as_stored: str | None  # its result; None for the few seconds until there is one
     is_name_only: bool  # its film and pictures are erased
+    is_replaced: bool  # a later film has come under its file's name
     taken_on: str | None  # its case's day, which outlives the exam
     progress: Progress
 
@@ -91,10 +106,36 @@ class ExamLog:
         return [exam for (key,) in keys if (exam := self.of_case(key))]
 
     def of_case(self, case: str, preferred: int = 0) -> Exam | None:
-        """Its exam with that id, or else its latest."""
-        query = f"{_EXAMS} WHERE key = ? ORDER BY id = ? DESC, id DESC LIMIT 1"
+        """Its exam with that id, or else its latest under the right details."""
+        query = f"{_EXAMS} WHERE key = ? ORDER BY id = ? DESC, {CORRECTED}, id DESC LIMIT 1"
         found = self._exams(query, case, preferred) or self._exams(f"{_NAMELESS} AND key = ?", case)
         return next(iter(found), None)
+
+    def corrected(self, case: str) -> list[Exam]:
+        return self._exams(f"{_EXAMS} WHERE key = ? AND {CORRECTED} ORDER BY id", case)
+
+    def beginning_of(self, name: str) -> str | None:
+        """Of the last file of this name, if that may have been incomplete."""
+        query = "SELECT beginning FROM exams WHERE name = ? ORDER BY id DESC"
+        with self._database.transaction() as db:
+            row = db.execute(query, [os.fsencode(name)]).fetchone()
+        return row[0] if row else None
+
+    def despite_the_date(self, seconds: float) -> float:
+        """`seconds`, stretched over the last day before the date jumped, if that may be today."""
+        now, age = time.time(), self._database.age
+        query = """SELECT ?1 - date, ?2 - age FROM exams
+            WHERE age > ?2 - ?3 AND abs(?1 - date - ?2 + age) > ?4 ORDER BY age DESC"""
+        with self._database.transaction() as db:
+            row = db.execute(query, [now, age, MAX_PAUSE_S + DAY_S, JUMP_S]).fetchone()
+        if not row:
+            return seconds
+        by_date, by_age = row
+        # A jump forward has been counted as the longest pause, even if it was since put right.
+        if by_age > DAY_S and by_date < by_age and not 0 <= by_date <= seconds:
+            return seconds
+        then = time.localtime(now - by_date)
+        return float(max(seconds, by_age + 3600 * then.tm_hour + 60 * (then.tm_min + 1)))
 
     def refusals(self, seconds: float) -> int:
         query = "SELECT count(*) FROM exams WHERE age >= ? AND key IS NULL"
@@ -158,9 +199,13 @@ class ExamLog:
 
 
 def _exam(row: Any) -> Exam:
-    number, name, identity, taken, age, key, result, is_name_only, taken_on, *progress = row
+    number, name, identity, taken, age, key, result, is_name_only, is_replaced, taken_on, *rest = (
+        row
+    )
     whose = number, os.fsdecode(name), json.loads(identity)
-    return Exam(*whose, taken, age, key, result, is_name_only, taken_on, Progress(*progress))
+    return Exam(
+        *whose, taken, age, key, result, is_name_only, is_replaced, taken_on, Progress(*rest)
+    )
 
 
 def _erase_pictures(db: sqlite3.Connection, key: str | None) -> None:
@@ -181,9 +226,11 @@ def add_exam(
     reports: bool,
 ) -> None:
     name, identity = os.fsencode(file.name), json.dumps(file.identity)
-    # A copy that stalled was refused, and is now whole.
-    query = f"DELETE FROM exams WHERE name = ? AND identity = ? AND {STATUS} = 'refused'"
-    db.execute(query, [name, identity])
+    db.execute(  # an earlier try at the same film, or at a file that could not be opened
+        f"""DELETE FROM exams WHERE name = ? AND identity = ? AND {STATUS} = 'refused'
+        AND NOT {CORRECTED} AND coalesce(key = ?, beginning IS NULL)""",
+        [name, identity, key],
+    )
     to_report = reports and key and file.identity.get("StudyInstanceUID")
     now = time.time()
     taken = file.taken(now)
@@ -192,4 +239,5 @@ def add_exam(
         taken = min(taken, now - (db.execute(query, [age, key]).fetchone()[0] or 0))
         follow_ups.begin(db, key, taken)
     exam = {"name": name, "identity": identity, "age": age, "date": now, "lag": now - taken}
+    exam["beginning"] = file.beginning
     put(db, "exams", **exam, key=key, result=result, reported=0 if to_report else None)

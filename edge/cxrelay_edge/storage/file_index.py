@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from cxrelay.result import Result
-from cxrelay_edge.storage.database import BATCH, STATUS, Database, put
+from cxrelay_edge.storage.database import BATCH, CORRECTED, STATUS, Database, put
 from cxrelay_edge.storage.states import Event, open_to
 
 EARLIEST = 946_857_600  # 3 January 2000: anonymisers and clocks that were never set give earlier
@@ -19,6 +19,9 @@ class SourceFile(NamedTuple):
     name: str
     signature: str | None  # None for a film that came by DICOM
     identity: dict[str, str]  # from its DICOM header; it never leaves the clinic
+    is_backlog: bool = False  # it was there when the device started
+    beginning: str | None = None  # names its content, if it may be a copy that has stalled
+    completes: bool = False  # it is the last file of this name, with no less in it
 
     def taken(self, now: float) -> float:
         """When its film was taken: by its header, or else by the file's own time. Never later."""
@@ -92,7 +95,8 @@ class FileIndex:
 def add_file(db: sqlite3.Connection, file: SourceFile, key: str | None, result: str | None) -> bool:
     """Gives False if the name held this film already: it was only touched, or sent again."""
     name = os.fsencode(file.name)
-    query = f"SELECT 1 FROM files WHERE name = ? AND key = ? AND {STATUS} IS NOT 'refused'"
+    query = f"""SELECT 1 FROM files WHERE name = ? AND key = ?
+        AND ({STATUS} IS NOT 'refused' OR {CORRECTED})"""
     known = db.execute(query, [name, key]).fetchone()
     put(db, "files", name=name, signature=file.signature, key=key, result=result)
     return not known

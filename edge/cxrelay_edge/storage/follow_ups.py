@@ -44,6 +44,9 @@ class Progress:
     def needs_attention(self) -> bool:
         return self.alerts > self.acknowledged
 
+    def count(self, kind: StepKind) -> int:
+        return sum(step.kind == kind for step in self.steps)
+
     def is_open(self, result: Result) -> bool:
         """Whether the clinic may yet have to find this patient."""
         done = {step.kind for step in self.steps if not step.struck_out}
@@ -87,7 +90,10 @@ class FollowUps:
             _save(
                 db,
                 case,
-                tuple(it.model_copy(update=struck) if it.id == step_id else it for it in steps),
+                tuple(
+                    it.model_copy(update=struck) if it.id == step_id and it.kind.is_by_hand else it
+                    for it in steps
+                ),
             )
 
     def acknowledge(self, case: str, alerts: int, headline: str) -> None:
@@ -145,6 +151,16 @@ def begin(db: sqlite3.Connection, key: str, taken: float) -> None:
 def alert(db: sqlite3.Connection, key: str) -> None:
     db.execute("UPDATE follow_ups SET alerts = alerts + 1 WHERE key = ?", [key])
     _send(db, key)
+
+
+def note(db: sqlite3.Connection, key: str, kind: StepKind) -> None:
+    """Add a step that the device takes by itself."""
+    _save(db, key, (*_progress(db, key).steps, _step(kind, ""))[: 2 * MOST_STEPS])
+
+
+def has_step(db: sqlite3.Connection, key: str, kind: StepKind) -> bool:
+    row = db.execute("SELECT steps FROM follow_ups WHERE key = ?", [key]).fetchone()
+    return bool(row and Progress(*row).count(kind))
 
 
 def check_date(db: sqlite3.Connection, key: str) -> None:

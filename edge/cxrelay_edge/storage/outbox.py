@@ -7,6 +7,7 @@ from typing import Any
 
 from cxrelay.imaging.framing import Coverage
 from cxrelay.model.scoring import HeatMap
+from cxrelay.protocol.follow_ups import StepKind
 from cxrelay.protocol.messages import WITHHELD, Features
 from cxrelay.protocol.notices import Fault, Notice, Receipt
 from cxrelay.protocol.vocabulary import knows_withheld
@@ -14,7 +15,7 @@ from cxrelay.result import Result
 from cxrelay.standing import needs_attention, standing
 from cxrelay_edge.analysis.analyser import Analysis
 from cxrelay_edge.analysis.provisional import overlooks, replacing, urgency_of
-from cxrelay_edge.storage import follow_ups
+from cxrelay_edge.storage import corrections, follow_ups
 from cxrelay_edge.storage import message_queue as queue
 from cxrelay_edge.storage.database import BATCH, PROVISIONAL, STATUS, Database
 from cxrelay_edge.storage.exam_log import ExamLog, add_exam
@@ -53,10 +54,12 @@ class Outbox:
 
     def add_film(self, file: SourceFile, analysis: Analysis) -> None:
         """A film that is already known joins its case, and shares its result."""
-        features, key = analysis.features, analysis.features.case
         images: dict[str, object] = {"heat_map": json.dumps(analysis.heat_map)}
         images |= {"picture": analysis.pictures.small, "sharp": analysis.pictures.sharp}
         with self._transaction() as db:
+            analysis = corrections.in_its_case(db, analysis)
+            features, key = analysis.features, analysis.features.case
+            is_outdated = corrections.is_outdated(db, file, key)
             shown = _shown_provisional(db, key)
             provisional = shown or analysis.provisional  # what the clinic has seen stands
             query = "SELECT 1 FROM cases WHERE key = ? AND stem != ?"
@@ -72,12 +75,16 @@ class Outbox:
             ):
                 queue.enqueue_features(db, _telling_of(shown, features), urgency_of(provisional))
             result = _column(db, key, "provisional" if shown else "result")
-            if self._record(db, file, key, result):
+            query = "UPDATE cases SET film = ?1 WHERE key = ?2 AND film IS NULL AND ?1 NOT NULL"
+            db.execute(query, [analysis.film, key])
+            if self._record(db, file, key, result, is_outdated=is_outdated):
                 db.execute(  # retention may have erased them
                     """UPDATE cases SET heat_map = :heat_map, picture = :picture, sharp = :sharp
                     WHERE key = :key AND picture IS NULL""",
                     images | {"key": key},
                 )
+            if features.under_15 and not is_outdated:
+                self._correct_age(db, key)
 
     def add_refusal(self, file: SourceFile, result: Result) -> None:
         """A file that the device refuses has a result, and no case."""
@@ -116,6 +123,7 @@ class Outbox:
     def answer(self, case: str, result: Result, heat_map: HeatMap | None = None) -> None:
         """Keep a case's first answer, and queue its picture if a clinician has to look."""
         with self._transaction() as db:
+            result = _as_corrected(db, case, result)
             if shown := _shown_provisional(db, case):
                 if overlooks(result, shown):
                     advance(db, case, Event.STALE_ANSWER)
@@ -134,11 +142,33 @@ class Outbox:
             if shown and needs_attention(shown, result):
                 follow_ups.alert(db, case)
             _publish(db, case, text, _NOT_FINAL)
-            if result.needs_clinician and self._pictures:
-                if not _is_withheld(db, case):
-                    queue.enqueue_picture(db, case, Lane.PICTURE, _column(db, case, "picture"))
-                elif knows_withheld(result):
-                    queue.enqueue_picture(db, case, Lane.PICTURE, WITHHELD)
+            self._queue_picture(db, case, result)
+
+    def _queue_picture(self, db: sqlite3.Connection, key: str, result: Result) -> None:
+        if result.needs_clinician and self._pictures:
+            if not _is_withheld(db, key):
+                queue.enqueue_picture(db, key, Lane.PICTURE, _column(db, key, "picture"))
+            elif knows_withheld(result):
+                queue.enqueue_picture(db, key, Lane.PICTURE, WITHHELD)
+
+    def _correct_age(self, db: sqlite3.Connection, key: str) -> None:
+        """A case that came as an adult's goes to review. The cloud hears of it as a step."""
+        if (state := state_of(db, key)) is State.UNKNOWN:
+            return
+        stored = _column(db, key, "coalesce(model_result, result, provisional)")
+        before = Result.model_validate_json(stored)
+        if (after := before.for_a_child()) == before:
+            return
+        follow_ups.note(db, key, StepKind.CHILD)
+        if (state, Event.VERDICT) in TRANSITIONS:
+            self._restate(db, Notice(case=key, number=1, rescored=after))
+            if not before.needs_clinician and _column(db, key, "picture IS NOT NULL"):
+                self._queue_picture(db, key, after)
+            return
+        db.execute("UPDATE cases SET provisional = ? WHERE key = ?", [after.model_dump_json(), key])
+        queue.amend_features(db, replace(queue.queued_features(db, key), under_15=True))
+        if state in SHOWING_PROVISIONAL:
+            _publish(db, key, after.model_dump_json(), _NOT_FINAL)
 
     def take_notice(self, notice: Notice) -> Receipt | None:
         """None for a notice that came before its case's answer. The cloud sends it again."""
@@ -171,7 +201,7 @@ class Outbox:
             return
         before = Result.model_validate_json(_column(db, key, "result"))
         stored = _column(db, key, "coalesce(model_result, result)")
-        model = notice.rescored or Result.model_validate_json(stored)
+        model = _as_corrected(db, key, notice.rescored or Result.model_validate_json(stored))
         labs = {lab.id: lab for lab in (*before.labs, *notice.labs)}
         after = standing(model, notice.verdict or before.clinician_verdict, [*labs.values()])
         if (text := after.model_dump_json()) == before.model_dump_json():
@@ -183,11 +213,23 @@ class Outbox:
             follow_ups.alert(db, key)
 
     def _record(
-        self, db: sqlite3.Connection, file: SourceFile, key: str | None, result: str | None
+        self,
+        db: sqlite3.Connection,
+        file: SourceFile,
+        key: str | None,
+        result: str | None,
+        *,
+        is_outdated: bool = False,
     ) -> bool:
         """Gives whether the file is a new exam."""
-        if is_new := add_file(db, file, key, result):
-            add_exam(db, file, key, result, self._database.age, reports=self._reports)
+        if file.completes:
+            corrections.complete(db, file, key)
+        if key and is_outdated:
+            result = corrections.void_result(key)
+        corrects = bool(key and not is_outdated and corrections.correct(db, file, key))
+        if is_new := add_file(db, file, key, result) or corrects:
+            reports = self._reports and not is_outdated
+            add_exam(db, file, key, result, self._database.age, reports=reports)
         return is_new
 
 
@@ -202,6 +244,11 @@ def _publish(db: sqlite3.Connection, key: str, result: str, which: str) -> None:
     db.execute(f"UPDATE files SET result = ?, written = 0 {where}", [result, key])
     # `reported` is NULL where no report is wanted, and stays so.
     db.execute(f"UPDATE exams SET result = ?, reported = 0 * reported {where}", [result, key])
+
+
+def _as_corrected(db: sqlite3.Connection, key: str, model: Result) -> Result:
+    """The cloud may have given its result before it heard that the patient is a child."""
+    return model.for_a_child() if follow_ups.has_step(db, key, StepKind.CHILD) else model
 
 
 def _column(db: sqlite3.Connection, key: str, name: str) -> Any:

@@ -93,6 +93,10 @@ MIGRATIONS = (
     ALTER TABLE exams ADD COLUMN lag REAL NOT NULL DEFAULT 0;  -- from the film's taking to `age`
     ALTER TABLE exams ADD COLUMN is_name_only INTEGER NOT NULL DEFAULT 0;  -- its film is erased
 
+    ALTER TABLE cases ADD COLUMN film TEXT;  -- see corrections.py
+    CREATE INDEX cases_by_film ON cases (film);
+    ALTER TABLE exams ADD COLUMN beginning TEXT;  -- of a file that may have been incomplete
+
     CREATE TABLE follow_ups (
         key TEXT PRIMARY KEY,
         taken_on TEXT,

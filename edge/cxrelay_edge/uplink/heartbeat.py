@@ -52,7 +52,7 @@ class HeartbeatSender:
             version=version("cxrelay"),
             bundle=self.bundle.id,
             backend=self.settings.backend,
-            backlog=backlog.unanswered,
+            backlog=backlog.unanswered + self.health.unread,
             pictures_waiting=backlog.pictures,
             refused_in_24_h=self.outbox.exams.refusals(DAY_S),
             free_mb=self.health.free_mb,

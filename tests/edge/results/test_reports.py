@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from cxrelay.findings import FINDINGS
 from cxrelay.imaging.dicom.patient import STUDY_KEYWORDS, identify
 from cxrelay.next_step import next_step_words
-from cxrelay.result import Verdict
+from cxrelay.result import Result, Verdict
 from cxrelay_edge.results.reports import dicom_objects
+from cxrelay_edge.storage.corrections import void_result
 from cxrelay_edge.storage.exam_log import Picture
 from tests.edge.cases import ABNORMAL, FLAGGED, URGENT, A, decided, told
 from tests.films import chest, dataset, dicom, saved
@@ -161,3 +162,30 @@ def test_every_finding_is_scored_by_name_and_only_flagged_ones_are_suspected(
     numbers = dict(re.findall(r'contains NUM:.*"Probability of (.*?)"\)="(.*?)"', read))
     assert {key: float(numbers[name]) for key, name in FINDINGS.items()} == result.findings
     assert f"Next step: {next_step_words(result)}. " in read
+
+
+def test_a_corrected_name_gets_other_uids_and_the_wrong_one_a_report_with_no_result(tmp_path):
+    wrong, right = (IDENTITY | {"PatientName": name} for name in ("Wrong", "Right"))
+    (taken_back,) = stored(wrong, Result.model_validate_json(void_result(A.case)))
+    assert len({it.SOPInstanceUID for it in (*stored(wrong), *stored(right), taken_back)}) == 5
+    read = as_dcmtk_reads(taken_back, tmp_path)
+    assert ("Corrected: disregard" in read, "NUM:" in read) == (True, False)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
+def test_a_name_in_no_declared_character_set_is_read_as_it_was_typed(encoding):
+    name = "Müller^Zoë".encode(encoding)
+    film = dicom(dataset(chest(), PatientName="#" * len(name))).replace(b"#" * len(name), name, 1)
+    assert identify(BytesIO(film))["PatientName"] == "Müller^Zoë"
+
+
+def test_dciodvfy_finds_no_error_in_any_object(tmp_path):
+    words = {"headline": "Overruled", "model_headline": "tb", "note": "a\tb\nc\x0bé", "by": "R"}
+    verdict = Verdict(outcome="overruled", label="tb", at=datetime.now(UTC), **words)
+    void = Result.model_validate_json(void_result(A.case))
+    for result in (RESULT, decided(A, URGENT), RESULT.with_verdict(verdict), void):
+        for each in stored(result=result):
+            (path := tmp_path / "object.dcm").write_bytes(dicom(each))
+            said = subprocess.run([program("dciodvfy"), path], capture_output=True, text=True)
+            assert re.findall("^Error.*", said.stderr, re.M) == []
+            assert said.returncode == 0

@@ -11,6 +11,7 @@ from cxrelay_edge.storage.database import DAY_S, FILE, MAX_PAUSE_S, Database, pu
 from cxrelay_edge.storage.message_queue import Lane
 from cxrelay_edge.storage.outbox import Outbox
 from cxrelay_edge.storage.states import State
+from tests.edge.cases import A, add
 
 YEAR_S = 365 * DAY_S
 
@@ -48,3 +49,32 @@ def test_each_case_in_a_released_outbox_gets_its_state(tmp_path):
             *(State.REVIEWED, State.REVIEWED, State.ANSWERED),
             *(State.HELD_PROVISIONAL, State.PROVISIONAL),
         ]
+
+
+def test_a_damaged_table_is_named_as_damage(tmp_path):
+    Database(tmp_path).close()
+    with closing(sqlite3.connect(tmp_path / FILE)) as db:
+        query = "SELECT rootpage, page_size FROM sqlite_schema, pragma_page_size WHERE name = ?"
+        page, size = db.execute(query, ["files"]).fetchone()
+    with (tmp_path / FILE).open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(b"\xff" * size)
+    with closing(Database(tmp_path)) as database, pytest.raises(CxrelayError, match="is damaged"):
+        Outbox(database).files.signatures()
+
+
+@pytest.mark.parametrize("shifts", [[-YEAR_S], [YEAR_S], [YEAR_S, YEAR_S], [YEAR_S, 0]])
+def test_todays_patients_stay_after_a_restart_with_a_wrong_date(tmp_path, monkeypatch, shifts):
+    now = time.time()
+    with closing(Database(tmp_path)) as database:
+        database._born -= DAY_S
+        add(Outbox(database), "a", A)
+        database._born -= 600
+        database.save_age()
+    for shift in shifts:
+        monkeypatch.setattr(time, "time", lambda shift=shift: now + 600 + shift)
+        with closing(Database(tmp_path)) as database:
+            exams = Outbox(database).exams
+            today = exams.recent(exams.despite_the_date(60 if shift else 700), 9, 9)
+            database.save_age()
+        assert len(today) == 1

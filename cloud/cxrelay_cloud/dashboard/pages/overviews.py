@@ -18,7 +18,7 @@ from cxrelay_cloud.store.clinical import programme, worklist
 from cxrelay_cloud.store.clinical.cascade import Cascade
 from cxrelay_cloud.store.clinical.programme import Tally
 from cxrelay_cloud.store.clinical.worklist import Filter
-from cxrelay_cloud.store.fleet import devices
+from cxrelay_cloud.store.fleet import devices, workers
 
 router = APIRouter()
 
@@ -60,6 +60,7 @@ def fleet_page(caller: PageCaller, page: Page = 1) -> Response:
     return caller.page(
         "overviews/fleet.html",
         devices=fleet[(page - 1) * ROWS : page * ROWS],
+        down_since=workers.down_since(caller.store),
         counts=Counter(device.condition for device in fleet),
         page=page,
         has_more=len(fleet) > page * ROWS,

@@ -6,12 +6,15 @@ from cxrelay.protocol.follow_ups import FollowUp, Step
 from cxrelay.protocol.topics import Address
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.cases import Case, State, dated
+from cxrelay_cloud.store.clinical import corrections
 from cxrelay_cloud.store.database import upsert
 from cxrelay_cloud.store.database.schema import cases, steps
 
 
 def file(store: Store, address: Address, told: FollowUp) -> bool:
     """Gives False for a case that is not stored, whose device must then keep its word of it."""
+    if not corrections.apply(store, address, told):
+        return False
     query = cases.select().filter_by(site=address.site, device=address.device, key=told.case)
     with store.writing() as db:
         if not (row := db.execute(query.with_for_update()).first()):

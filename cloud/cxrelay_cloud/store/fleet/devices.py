@@ -16,6 +16,7 @@ from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.database import upsert
 from cxrelay_cloud.store.database.schema import devices, held
 from cxrelay_cloud.store.fleet.held import is_too_new
+from cxrelay_cloud.store.fleet.workers import Listening, listening
 from cxrelay_cloud.store.sites import Sites, within
 
 SILENT_AFTER = timedelta(minutes=3)  # three heartbeats
@@ -26,6 +27,7 @@ class Condition(StrEnum):
     """In the order in which they need someone's attention."""
 
     SILENT = "silent"
+    UNKNOWN = "unknown"  # no worker was listening
     STOPPED = "stopped"
     NEVER_SEEN = "never seen"
     AT_FAULT = "at fault"
@@ -118,7 +120,8 @@ def fleet(store: Store, sites: Sites) -> list[Device]:
         holding = db.execute(sa.select(*names, *counts).group_by(*names))
         waiting = {(site, device): (stem, newer) for site, device, stem, newer in holding}
         rows = db.execute(devices.select().where(within(sites, devices.c.site))).all()
-    found = [_device(row, *waiting.get((row.site, row.device), (0, 0)), now) for row in rows]
+    heard = listening(store)
+    found = [_device(row, *waiting.get((row.site, row.device), (0, 0)), now, heard) for row in rows]
     places = list(Condition)
     never = datetime.min.replace(tzinfo=UTC)
     return sorted(
@@ -132,7 +135,9 @@ def fleet(store: Store, sites: Sites) -> list[Device]:
     )
 
 
-def _device(row: sa.Row[Any], held: int, too_new: int, now: datetime) -> Device:
+def _device(
+    row: sa.Row[Any], held: int, too_new: int, now: datetime, heard: Listening | None
+) -> Device:
     heartbeat = Heartbeat.model_validate_json(row.heartbeat) if row.heartbeat else None
     drifted_at = (
         row.drifted_at if row.drifted_at and now - row.drifted_at < DRIFT_SHOWN_FOR else None
@@ -143,8 +148,11 @@ def _device(row: sa.Row[Any], held: int, too_new: int, now: datetime) -> Device:
         condition = Condition.NEVER_SEEN
     elif row.state == "stopped":
         condition = Condition.STOPPED
-    elif row.state == "lost" or now - row.last_contact > SILENT_AFTER:
+    elif row.state == "lost":
         condition = Condition.SILENT
+    elif now - row.last_contact > SILENT_AFTER or (heard and heard.is_down(now)):
+        is_silent = not heard or heard.time_heard(row.last_contact, now) > SILENT_AFTER
+        condition = Condition.SILENT if is_silent else Condition.UNKNOWN
     else:
         has_fault = held or too_new or drifted_at or (heartbeat and heartbeat.faults)
         condition = Condition.AT_FAULT if has_fault else Condition.ONLINE

@@ -10,14 +10,22 @@ from pydicom import Dataset
 from cxrelay.imaging.dicom.header import read_header, stored_bytes, text
 from cxrelay.imaging.file_kinds import is_dicom
 
+PATIENT_KEYWORDS = (
+    "PatientName",
+    "PatientID",
+    "IssuerOfPatientID",
+    "PatientBirthDate",
+    "PatientSex",
+)
 # What the clinic's page shows, and what files a report in its image's study.
 STUDY_KEYWORDS = (
-    *("PatientName", "PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex"),
+    *PATIENT_KEYWORDS,
     *("StudyInstanceUID", "StudyID", "StudyDate", "StudyTime", "StudyDescription"),
     *("AccessionNumber", "ReferringPhysicianName"),
 )
 IMAGE_KEYWORDS = ("SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID", "Manufacturer")
 CHARACTER_SET = "SpecificCharacterSet"
+UNDECLARED = ("", "ISO_IR 6")
 AS_STORED = ".hex"  # ends the key of a value's own bytes, where its text does not give them
 UNITS_A_YEAR = {"D": 365.25, "W": 52.18, "M": 12, "Y": 1}
 TAKEN_ON = ("StudyDate", "AcquisitionDate", "ContentDate", "SeriesDate", "AcquisitionDateTime")
@@ -36,7 +44,15 @@ def identify(file: BinaryIO) -> dict[str, str]:
         for keyword in (*STUDY_KEYWORDS, *IMAGE_KEYWORDS):
             with contextlib.suppress(Exception):
                 identity[keyword] = text(header, keyword)
+                # Only ASCII may go undeclared, and pydicom takes the rest for Latin-1.
+                if keyword + AS_STORED in identity and identity[CHARACTER_SET] in UNDECLARED:
+                    identity[keyword] = bytes.fromhex(identity[keyword + AS_STORED]).decode()
     return {keyword: value for keyword, value in identity.items() if value}
+
+
+def patient_of(identity: dict[str, str]) -> tuple[str, ...]:
+    """What a correction changes. A name's empty parts at its end mean nothing."""
+    return tuple(identity.get(keyword, "").rstrip("^= ") for keyword in PATIENT_KEYWORDS)
 
 
 def is_under_15(header: Dataset) -> bool:
