@@ -89,6 +89,8 @@ class Clinic:
         association = machine.associate("127.0.0.1", self.dicom_port)
         for number, dataset in zip(range(count), cycle(datasets)):
             dataset.PatientID, dataset.StudyInstanceUID = str(number), f"2.25.{number}"
+            # The same pixels under another id would be a correction, and no new case.
+            dataset.PixelData = number.to_bytes(2, "little") + dataset.PixelData[2:]
             if association.send_c_store(dataset).get("Status") != 0:
                 raise click.ClickException("The device did not store an image.")
         association.release()
