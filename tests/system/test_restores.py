@@ -20,7 +20,7 @@ from cxrelay.protocol.reconciliation import Replica, Swap
 from cxrelay.protocol.topics import Identity, Kind
 from cxrelay.result import NextStep, Review
 from cxrelay.standing import no_lower
-from cxrelay_cloud.store import audit, cases, open_store
+from cxrelay_cloud.store import audit, bundles, cases, open_store
 from cxrelay_cloud.store.backup import restore_backup, write_backup
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.cases import State
@@ -60,7 +60,7 @@ class Ends:
     def _open_cloud(self, settings, bundle=None):
         self.store = self._cloud.enter_context(open_store(settings))
         if bundle:
-            models.publish(self.store, bundle)
+            bundles.publish(self.store, bundle)
         self._worker = MessageHandler(self.store, self._publish)
         self._worker.refresh()
 
@@ -140,7 +140,10 @@ def film(bundle, encoder):
 
 
 @pytest.fixture
-def ends(request, new_settings, tmp_path, bundle, film):
+def ends(request, new_settings, tmp_path, bundle, film, monkeypatch):
+    # The models stay out of the store, as each backup and restore would spend seconds on them.
+    monkeypatch.setattr(bundles, "checked_files", lambda _: ())
+    monkeypatch.setattr(models, "_fetched", lambda *_: Diagnoser(bundle))
     kind = getattr(request, "param", "local")
     with closing(Ends(new_settings, kind, tmp_path, bundle, film)) as both:
         yield both

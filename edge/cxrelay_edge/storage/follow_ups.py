@@ -44,6 +44,9 @@ class Progress:
     def needs_attention(self) -> bool:
         return self.alerts > self.acknowledged
 
+    def count(self, kind: StepKind) -> int:
+        return sum(step.kind == kind for step in self.steps)
+
     def is_open(self, result: Result) -> bool:
         """Whether the clinic may yet have to find this patient."""
         done = {step.kind for step in self.steps if not step.struck_out}
@@ -87,7 +90,10 @@ class FollowUps:
             _save(
                 db,
                 case,
-                tuple(it.model_copy(update=struck) if it.id == step_id else it for it in steps),
+                tuple(
+                    it.model_copy(update=struck) if it.id == step_id and it.kind.is_by_hand else it
+                    for it in steps
+                ),
             )
 
     def acknowledge(self, case: str, alerts: int, headline: str) -> None:
@@ -155,6 +161,16 @@ def restore_steps(db: sqlite3.Connection, key: str, steps: tuple[Step, ...]) -> 
 def send_again(db: sqlite3.Connection, key: str) -> None:
     """Whatever was sent before, which a restored cloud may have lost."""
     db.execute("UPDATE follow_ups SET is_unsent = 1 WHERE key = ? AND edition > 0", [key])
+
+
+def note(db: sqlite3.Connection, key: str, kind: StepKind) -> None:
+    """Add a step that the device takes by itself."""
+    _save(db, key, (*_progress(db, key).steps, _step(kind, ""))[: 2 * MOST_STEPS])
+
+
+def has_step(db: sqlite3.Connection, key: str, kind: StepKind) -> bool:
+    row = db.execute("SELECT steps FROM follow_ups WHERE key = ?", [key]).fetchone()
+    return bool(row and Progress(*row).count(kind))
 
 
 def check_date(db: sqlite3.Connection, key: str) -> None:

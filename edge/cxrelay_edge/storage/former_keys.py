@@ -6,22 +6,24 @@ Result files still hold those keys, so a film that is read again stays the case 
 import hashlib
 import os
 import sqlite3
+import time
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from cxrelay.protocol.notices import CaseKey
+from cxrelay.runtime.services import POLL_S
 from cxrelay_edge.analysis.analyser import Analysis
+from cxrelay_edge.capture.share import NoAnswerError, Share
 from cxrelay_edge.storage.database import Database
 from cxrelay_edge.storage.file_index import SourceFile
 
 
 class _ResultFile(BaseModel):
     case: CaseKey
-    features_sha256: str
-    bundle: str
+    features_sha256: str | None = None
+    bundle: str | None = None
 
 
 def recover(database: Database, results: Path) -> None:
@@ -29,40 +31,41 @@ def recover(database: Database, results: Path) -> None:
     with database.transaction() as db:
         known = {_hashed(name) for (name,) in db.execute("SELECT name FROM files")}
         known |= {name for (name,) in db.execute("SELECT name FROM former_keys")}
-    rows = []
-    for path in results.rglob("*.json"):
-        if (name := _hashed(os.fspath(path.relative_to(results).with_suffix("")))) not in known:
-            with suppress(OSError, ValueError):  # such as the result of a refused file
-                said = _ResultFile.model_validate_json(path.read_bytes())
-                written = path.stat().st_mtime_ns
-                rows.append((name, said.case, said.features_sha256, said.bundle, written))
+    share, rows = Share(at_once=1), []
+
+    def read_all() -> None:
+        for path in results.rglob("*.json"):
+            share.note_progress(results)
+            if (name := _hashed(os.fspath(path.relative_to(results).with_suffix("")))) not in known:
+                with suppress(OSError, ValueError):  # such as the result of a file with no case
+                    said = _ResultFile.model_validate_json(path.read_bytes())
+                    written = path.stat().st_mtime_ns
+                    rows.append((name, said.case, said.features_sha256, said.bundle, written))
+
+    while not share.is_hung:
+        with suppress(NoAnswerError):
+            share.ask(results, read_all)
+            break
+        time.sleep(POLL_S)
     with database.transaction() as db:
-        db.executemany("INSERT INTO former_keys VALUES (?, ?, ?, ?, ?)", rows)
+        db.executemany("INSERT INTO former_keys VALUES (?, ?, ?, ?, ?)", rows.copy())
 
 
 def as_before(db: sqlite3.Connection, file: SourceFile, analysis: Analysis) -> Analysis:
     """The analysis, under the film's former key if it has one."""
-    new = analysis.features.case
-    query = "DELETE FROM former_keys WHERE name = ? RETURNING key, features_sha256, bundle, written"
-    for key, *said in db.execute(query, [_hashed(file.name)]).fetchall():
-        if key != new and _is_same_film(file, analysis, *said):
-            db.execute("INSERT OR IGNORE INTO aliases VALUES (?, ?)", [new, key])
-    if not (row := db.execute("SELECT former FROM aliases WHERE key = ?", [new]).fetchone()):
-        return analysis
-    return analysis._replace(
-        features=replace(analysis.features, case=row[0]),
-        provisional=analysis.provisional.model_copy(update={"case": row[0]}),
-    )
+    query = "SELECT key, features_sha256, bundle, written FROM former_keys WHERE name = ?"
+    row = db.execute(query, [_hashed(file.name)]).fetchone()
+    return analysis.with_key(row[0]) if row and _is_same_film(file, analysis, *row[1:]) else analysis
 
 
 def _is_same_film(
-    file: SourceFile, analysis: Analysis, features_sha256: str, bundle: str, written: int
+    file: SourceFile, analysis: Analysis, sha256: str | None, bundle: str | None, written: int
 ) -> bool:
-    """A file that is newer than its result may have the same pixels and another patient's id."""
+    """If its features cannot be compared, the file must be untouched since its result."""
     if not file.signature:
         return True  # the name of a film that came by DICOM holds a hash of it
     _, modified, changed = map(int, file.signature.split())
-    if analysis.provisional.features_sha256 == features_sha256:
+    if analysis.provisional.features_sha256 == sha256:
         return modified <= written
     return analysis.provisional.bundle != bundle and changed <= written
 

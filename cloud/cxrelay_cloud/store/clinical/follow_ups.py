@@ -1,6 +1,5 @@
 """What clinics record of their cases: the film's day, the steps taken, and acknowledgements."""
 
-from collections.abc import Iterable
 from datetime import date, datetime
 from typing import Any
 
@@ -10,31 +9,30 @@ from cxrelay.protocol.follow_ups import FollowUp, Step
 from cxrelay.protocol.topics import Address
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.cases import Case, State, dated
+from cxrelay_cloud.store.clinical import corrections
 from cxrelay_cloud.store.database import upsert
 from cxrelay_cloud.store.database.schema import cases, steps
 
 
-def file(store: Store, address: Address, told: FollowUp) -> bool:
+def file(store: Store, address: Address, told: FollowUp, *, only_steps: bool = False) -> bool:
     """Gives False for a case that is not stored, whose device must then keep its word of it."""
+    if not corrections.apply(store, address, told):
+        return False
     query = cases.select().filter_by(site=address.site, device=address.device, key=told.case)
     with store.writing() as db:
         if not (row := db.execute(query.with_for_update()).first()):
             return False
         if row.state == State.ERASED:
             return True
-        add_steps(db, row.id, told.steps)
-        if told.edition > row.follow_up:
+        for step in told.steps:
+            its = step.model_dump(exclude={"id"}) | {"case_id": row.id, "step_id": step.id}
+            struck_out = sa.true() if step.struck_out else steps.c.struck_out
+            db.execute(upsert(db, steps, {"struck_out": struck_out}), its)
+        if not only_steps and told.edition > row.follow_up:
             values = {"follow_up": told.edition, "is_unacknowledged": told.needs_attention}
             day = dating(told.taken_on, row.received_at)
             db.execute(cases.update().filter_by(id=row.id), values | day)
     return True
-
-
-def add_steps(db: sa.Connection, case_id: int, told: Iterable[Step]) -> None:
-    for step in told:
-        its = step.model_dump(exclude={"id"}) | {"case_id": case_id, "step_id": step.id}
-        struck_out = sa.true() if step.struck_out else steps.c.struck_out
-        db.execute(upsert(db, steps, {"struck_out": struck_out}), its)
 
 
 def dating(taken_on: date | None, received_at: datetime) -> dict[str, Any]:

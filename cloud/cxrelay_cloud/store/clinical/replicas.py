@@ -9,6 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from cxrelay.labs import positives
+from cxrelay.protocol.follow_ups import FollowUp
 from cxrelay.protocol.reconciliation import ERASED_MARK, Replica, Swap, mark_of, verdict_id
 from cxrelay.protocol.topics import Address, Identity
 from cxrelay.result import Result, Verdict
@@ -47,12 +48,15 @@ def join(store: Store, address: Address, theirs: Swap) -> Swap:
         site=address.site, device=address.device, key=theirs.case
     )
     with store.writing() as db:
-        if not (row := db.execute(query.with_for_update()).first()):
-            return Swap(case=theirs.case, replica=Replica())
-        if row.state == State.ERASED:
-            return Swap(case=theirs.case, replica=Replica(erased=seal))
-        _take(db, cases.details_in(db, [Case.of(row)])[0], theirs, by)
-        (now,) = cases.details_in(db, [Case.of(db.execute(query).one())])
+        for each in cases.details_in(db, [*map(Case.of, db.execute(query.with_for_update()))]):
+            _take(db, each, theirs, by)
+    if steps := theirs.replica.steps:
+        told = FollowUp(case=theirs.case, edition=1, taken_on=None, steps=steps)
+        follow_ups.file(store, address, told, only_steps=True)
+    with store.database.snapshot() as db:
+        if not (row := db.execute(query).first()) or row.state == State.ERASED:
+            return Swap(case=theirs.case, replica=Replica(erased=seal if row else None))
+        (now,) = cases.details_in(db, [Case.of(row)])
         replica = _replica(db, now).model_copy(update={"verdict": now.case.told_verdict})
     lacks_picture = not now.case.picture and now.case.rank not in PASSED_RANKS
     return Swap(case=theirs.case, replica=replica, lacks_picture=lacks_picture)
@@ -101,7 +105,6 @@ def _take(db: sa.Connection, details: Details, theirs: Swap, by: str) -> None:
         values["delivery"] = None
     if theirs.features and theirs.taken_on:
         values |= follow_ups.dating(theirs.taken_on, case.received_at)
-    follow_ups.add_steps(db, case.id, both.steps)
     for lab in (new_labs := [each for each in both.labs if each not in mine.labs]):
         labs.put(db, case, lab)
         struck_out = "Struck out: " * lab.struck_out
