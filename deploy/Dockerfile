@@ -9,6 +9,8 @@ RUN --mount=type=bind,target=/source \
 ADD --chmod=644 https://truststore.pki.rds.amazonaws.com/global/global-bundle.pem /etc/rds.pem
 
 RUN useradd --uid 10001 --create-home cxrelay
+# A volume that is mounted here takes this mode, so whichever user Compose names can write to it.
+RUN install -d -m 1777 /files
 USER 10001
 WORKDIR /home/cxrelay
 ENTRYPOINT ["cxrelay"]

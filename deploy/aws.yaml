@@ -98,7 +98,6 @@ Resources:
     Properties:
       Description: The cloud.pem that `cxrelay authority --aws` writes.
 
-  # With no versioning, so that erasing a case erases it.
   Bucket:
     Type: AWS::S3::Bucket
     DeletionPolicy: Retain
@@ -233,11 +232,11 @@ Resources:
             Version: "2012-10-17"
             Statement:
               - Effect: Allow
-                Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
+                Action: [s3:GetObject, s3:PutObject, s3:DeleteObject, s3:DeleteObjectVersion]
                 Resource: !Sub ${Bucket.Arn}/*
-              # Without this, S3 says "denied" of a key that is merely missing.
+              # Without ListBucket, S3 says "denied" of a key that is merely missing.
               - Effect: Allow
-                Action: s3:ListBucket
+                Action: [s3:ListBucket, s3:ListBucketVersions]
                 Resource: !GetAtt Bucket.Arn
 
   Cluster:

@@ -1,5 +1,5 @@
 # A whole cloud on one machine. docs/guides/cloud.md says how to start it.
-# It reads OWNER, POSTGRES_VERSION, DATABASE_PASSWORD and S3_PASSWORD from .env.
+# It reads OWNER, POSTGRES_VERSION and DATABASE_PASSWORD from .env.
 # With no password, PostgreSQL refuses to start.
 name: cxrelay
 
@@ -8,20 +8,15 @@ x-service: &service
   user: &owner "${OWNER:-1000:1000}"
   restart: unless-stopped
   stop_grace_period: 30s
-  volumes: ["./authority/cloud:/cloud:ro"]
+  volumes: ["./authority/cloud:/cloud:ro", "files:/files"]
   depends_on:
     postgres: { condition: service_healthy }
-    bucket: { condition: service_completed_successfully }
   environment: &settings
-    # The database and the bucket are on a network that never leaves this machine.
+    # The database is on a network that never leaves this machine.
     CXRELAY_DATABASE: postgresql://cxrelay@postgres/cxrelay?sslmode=disable
     PGPASSWORD: &database-password "${DATABASE_PASSWORD:-}"
-    CXRELAY_S3__ENDPOINT: http://s3:8333
-    CXRELAY_S3__BUCKET: cxrelay
-    AWS_ACCESS_KEY_ID: cxrelay
-    AWS_SECRET_ACCESS_KEY: &s3-password "${S3_PASSWORD:-}"
-    AWS_DEFAULT_REGION: us-east-1
-    AWS_EC2_METADATA_DISABLED: "true"
+    # A plain folder, where a write is on disk before it is answered, and an erased file is gone.
+    CXRELAY_STATE: /files
     CXRELAY_BROKER__HOST: broker
     CXRELAY_BROKER__CA_FILE: /cloud/ca.pem
     CXRELAY_BROKER__CERTIFICATE: /cloud/cloud.pem
@@ -32,8 +27,7 @@ x-service: &service
 
 services:
   broker:
-    # Not 2.1: its access rules refuse a name with a slash, and every device has one.
-    image: eclipse-mosquitto:2.0
+    image: eclipse-mosquitto:2.1-alpine
     user: *owner
     restart: unless-stopped
     entrypoint: [sh, /etc/cxrelay/mosquitto/run.sh]
@@ -59,27 +53,6 @@ services:
       interval: 5s
       retries: 12
 
-  s3:
-    # The latest on conda-forge, and so the latest that the tests run.
-    image: &seaweedfs chrislusf/seaweedfs:4.18
-    restart: unless-stopped
-    command: [server, -s3, -ip=s3, -ip.bind=0.0.0.0, -volume.max=0, -master.volumeSizeLimitMB=1024]
-    environment: { AWS_ACCESS_KEY_ID: cxrelay, AWS_SECRET_ACCESS_KEY: *s3-password }
-    volumes: ["s3:/data"]
-
-  bucket:
-    image: *seaweedfs
-    depends_on: [s3]
-    entrypoint: [sh, -c]
-    command:
-      - |
-        shell() { echo "$$1" | timeout 20 weed shell -master=s3:9333; }
-        until shell s3.bucket.list | grep -q cxrelay; do
-          shell "s3.bucket.create -name cxrelay"
-          shell "fs.configure -locationPrefix=/buckets/cxrelay/ -fsync -apply"
-          sleep 1
-        done
-
   worker:
     <<: *service
     command: [worker]
@@ -99,11 +72,11 @@ services:
     profiles: [admin]
     restart: "no"
     working_dir: /deploy
-    volumes: [".:/deploy"]
+    volumes: [".:/deploy", "files:/files"]
     environment:
       <<: *settings
       CXRELAY_AUTHORITY: /deploy/authority
 
 volumes:
   postgres:
-  s3:
+  files:

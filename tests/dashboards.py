@@ -15,8 +15,13 @@ from cxrelay_cloud.store.users.accounts import Purpose, Role
 
 class Browser(httpx.Client):
     def submit(self, path, form="/account", **fields):
-        (token, *_) = re.findall(r'name="csrf_token" value="(.*?)"', self.get(form).text)
-        return self.post(path, data={"csrf_token": token} | fields)
+        return self.post(path, data=self.filled(form, **fields))
+
+    def filled(self, form, **fields):
+        return (
+            dict(re.findall(r'name="(csrf_token|nonce)" value="(.*?)"', self.get(form).text))
+            | fields
+        )
 
 
 class Site:

@@ -118,7 +118,7 @@ def is_alive(process: psutil.Process) -> bool:
 
 
 class Mosquitto(Server):
-    """With the settings, rules and script in `deploy`. Only its address, user and paths differ."""
+    """With the settings and the script in `deploy`. Only its address and its user differ."""
 
     def __init__(self, authority: Path) -> None:
         self._path = os.pathsep.join([str(Path(program("mosquitto")).parent), os.defpath])
@@ -128,7 +128,6 @@ class Mosquitto(Server):
         settings = self.folder / "mosquitto.conf"
         text = settings.read_text()
         text = text.replace("listener 8883\n", f"listener {self.port} 127.0.0.1\n")
-        text = text.replace("/etc/cxrelay/mosquitto", str(self.folder))
         settings.write_text(f"{text}user {getpass.getuser()}\n")
 
     def start(self) -> None:
@@ -136,6 +135,20 @@ class Mosquitto(Server):
         self._run(
             command, lambda: listens(self.port), cwd=self._certificates, env={"PATH": self._path}
         )
+
+    def read_rules(self) -> None:
+        """At once, for newly enrolled devices. By itself it takes up to a second."""
+
+        def reloads() -> int:
+            return (self.folder / "log").read_bytes().count(b"Reloading config")
+
+        def has_reloaded() -> bool:
+            broker.send_signal(signal.SIGHUP)
+            time.sleep(0.1)
+            return reloads() > before
+
+        before, broker = reloads(), min(self.processes[1:], key=psutil.Process.create_time)
+        wait_for(has_reloaded)
 
 
 class Postgres(Server):

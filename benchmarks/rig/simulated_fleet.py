@@ -127,6 +127,7 @@ class SimulatedFleet:
         self._sockets = selectors.DefaultSelector()
         self._ticked_at = 0.0
         self.devices = [Device(each, cloud, self._sockets, self._count) for each in addresses]
+        cloud.broker.read_rules()
         self.cases: list[Case] = []
         self.answered = 0
         self.run_until(lambda: all(device.is_ready for device in self.devices))

@@ -21,12 +21,14 @@ from cxrelay_cloud import exports
 from cxrelay_cloud.lab_import.wording import DateOrder
 from cxrelay_cloud.options import (
     filter_options,
+    log_command,
     log_in_json,
     open_existing,
     require_site,
     store_options,
 )
 from cxrelay_cloud.store import Store, bundles, open_store
+from cxrelay_cloud.store.audit import Action
 from cxrelay_cloud.store.backup import restore_backup, write_backup
 from cxrelay_cloud.store.clinical import worklist
 from cxrelay_cloud.store.clinical.worklist import Filter
@@ -121,6 +123,7 @@ def export(settings: Settings, wanted: Filter, name: str) -> None:
         raise click.UsageError("This format is a zip file. Add: > labelled.zip")
     with open_existing(settings) as store:
         require_site(store, wanted.site)
+        log_command(store, Action.EXPORTED, f"{wanted}, format {name}", wanted.site)
         sys.stdout.buffer.writelines(exports.export(store, None, wanted, name))
         sys.stdout.buffer.flush()
 
@@ -160,6 +163,7 @@ def import_labs(
 def backup(settings: Settings, file: Path) -> None:
     """Save the database, features, pictures and bundles to FILE, while the services run."""
     with open_existing(settings) as store, _progress("Saving") as advance:
+        log_command(store, Action.BACKED_UP, f"To {click.format_filename(file)}")
         write_backup(store, file, advance)
     click.echo(f"Wrote {file}. It holds health data and is not encrypted.")
 

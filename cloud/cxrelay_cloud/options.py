@@ -16,12 +16,14 @@ from cxrelay.errors import CxrelayError
 from cxrelay.runtime.files import exists
 from cxrelay.settings.options import config_option
 from cxrelay.settings.schema import Settings
-from cxrelay_cloud.store import Store, open_store
+from cxrelay_cloud.store import Store, audit, open_store
+from cxrelay_cloud.store.audit import Action
 from cxrelay_cloud.store.clinical.worklist import Filter
 from cxrelay_cloud.store.database import FILE
 from cxrelay_cloud.store.fleet import devices
 
 Callback = Callable[..., None]
+ACTOR = "The command line"  # in the audit log
 DAY = click.DateTime(["%Y-%m-%d"])
 
 
@@ -55,9 +57,13 @@ def filter_options(command: Callback) -> Callback:
     return with_filter
 
 
+def has_store(settings: Settings) -> bool:
+    return settings.database is not None or exists(settings.state / FILE)
+
+
 def open_existing(settings: Settings) -> AbstractContextManager[Store]:
     """A wrong folder must not pass for an empty store."""
-    if settings.database is None and not exists(settings.state / FILE):
+    if not has_store(settings):
         raise CxrelayError(
             f"{settings.state} holds no {FILE}. Give --state or --config as the worker has them."
         )
@@ -69,6 +75,11 @@ def require_site(store: Store, site: str | None) -> None:
         close = difflib.get_close_matches(site, known, 1)
         hint = f"Did you mean {close[0]}?" if close else "The fleet's page lists the sites."
         raise CxrelayError(f"There is no site named {site}. {hint}")
+
+
+def log_command(store: Store, action: Action, detail: str = "", site: str | None = None) -> None:
+    with store.writing() as db:
+        audit.log(db, ACTOR, action, detail=detail, site=site)
 
 
 def log_in_json() -> None:

@@ -59,4 +59,4 @@ def _operators_token(store: Store) -> str:
     user = accounts.named(store, OPERATOR) or accounts.add(
         store, "cxrelay up", OPERATOR, Role.ADMIN, None
     )
-    return accounts.issue(store, user, Purpose.ENTRY)
+    return accounts.issue(store, user, Purpose.ENTRY, by="cxrelay up")

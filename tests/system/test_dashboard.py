@@ -91,12 +91,13 @@ def test_a_verdict_waits_for_a_device_that_is_off(
     edge, _ = start_edge(site=MARKUP), start_worker()
     dashboard = start("dashboard", CXRELAY_BROKER__PORT=mosquitto.port, CXRELAY_DASHBOARD__PORT=0)
     edge.wait_for_output("Watching")
+    dashboard.wait_for_output("Dashboard:")
     (tmp_path / "cxrelay-inbox" / "Jane Doe.png").write_bytes(saved(chest()))
     wait_for(lambda: results_in(tmp_path))
     edge.kill()
 
     said = cxrelay("user", "add", "Reader", "--role", "clinician", "--site", MARKUP, cwd=tmp_path)
-    page.goto(dashboard.dashboard + said.stdout.rpartition(":8080/")[2].strip())
+    page.goto(said.stdout.split()[-1])
     page.get_by_label("Password").fill("a long password")
     page.keyboard.press("Enter")
     page.get_by_role("link", name="Fleet").click()
@@ -288,6 +289,61 @@ def test_the_second_of_two_clinicians_is_told_and_keeps_their_note(site, store, 
     assert now(store, case).case.verdict.note == "Only scars"
     page.keyboard.press("n")
     expect(page).to_have_url(f"{site.url}cases/{other.id}")
+
+
+def on_a_slow_link(page):
+    session = page.context.new_cdp_session(page)
+    session.send("Network.enable")
+    limits = {"offline": False, "latency": 600, "downloadThroughput": -1, "uploadThroughput": -1}
+    session.send("Network.emulateNetworkConditions", limits)
+
+
+@pytest.mark.parametrize("is_stale", [False, True])
+def test_going_on_at_once_waits_for_the_save_and_a_refusal_is_not_missed(
+    site, store, page, axe, is_stale
+):
+    case, other = add(store), add(store)
+    page.goto(site.link(site.user(name="Second")))
+    page.goto(f"{site.url}cases/{case.id}")
+    if is_stale:
+        judge(store, case, "tuberculosis", by="First")
+    on_a_slow_link(page)
+    # From within the page, as Playwright itself would wait for the answer.
+    page.evaluate(
+        """async () => {
+            const pause = () => new Promise((done) => setTimeout(done, 100));
+            for (const _ of "ab") {
+                document.querySelector("[data-key=c]").click();
+                await pause();
+            }
+            document.body.dispatchEvent(new KeyboardEvent("keydown", {key: "n", bubbles: true}));
+        }"""
+    )
+    if is_stale:
+        expect(page.get_by_role("alert")).to_contain_text("Nothing was saved")
+        page.wait_for_load_state()
+        page.keyboard.press("n")
+    page.wait_for_url(f"{site.url}cases/{other.id}")
+    assert now(store, case).case.verdict.by == ("First" if is_stale else "Second")
+    if is_stale:
+        expect(page.get_by_role("alert")).to_contain_text(f"{short_code(case.key)} was not saved")
+        page.evaluate(axe)
+        assert page.evaluate("axe.run({resultTypes: ['violations']})")["violations"] == []
+        page.get_by_role("button", name="Dismiss").click()
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_nothing_of_an_erased_case_stays_on_an_open_page(site, store, page):
+    add_picture(store, case := add(store), webp())
+    page.goto(site.link(site.user()))
+    page.goto(f"{site.url}cases/{case.id}")
+    film_on(page)
+    page.get_by_label("Note for the clinic").fill("Scars")
+    expect(page.get_by_role("status")).to_have_text("Live")
+    site.program(site.user("admin")).delete(f"/api/cases/{case.id}")
+    expect(page.get_by_text("It may have been erased")).to_be_visible()
+    left = page.content() + page.evaluate("JSON.stringify(sessionStorage)")
+    assert not re.search(f"<img|uberculosis|Scars|{short_code(case.key)}", left)
 
 
 def test_a_case_is_found_given_a_lab_result_withdrawn_and_erased(site, store, page):

@@ -28,17 +28,16 @@ def settings_from(environment, monkeypatch):
 
 def test_compose_takes_its_file_and_cxrelay_takes_the_settings_in_it(monkeypatch):
     command = program("docker-compose"), "-f", DEPLOY / "compose.yaml", "--profile", "admin"
-    secrets = {"DATABASE_PASSWORD": "p@ss/word", "S3_PASSWORD": "other"}
+    secrets = {"DATABASE_PASSWORD": "p@ss/word"}
     services = json.loads(
         checked(*command, "config", "--format", "json", env=os.environ | secrets)
     )["services"]
-    assert {"broker", "postgres", "s3", "worker", "dashboard"} <= set(services)
+    assert {"broker", "postgres", "worker", "dashboard"} <= set(services)
     settings = settings_from(services["admin"]["environment"], monkeypatch)
-    assert (settings.broker.uses_tls, settings.s3.bucket, bool(settings.authority)) == (
-        True,
-        "cxrelay",
-        True,
-    )
+    assert (settings.broker.uses_tls, settings.s3, bool(settings.authority)) == (True, None, True)
+    for name in ("worker", "dashboard", "admin"):
+        mounts = {each["target"]: each["source"] for each in services[name]["volumes"]}
+        assert mounts[services[name]["environment"]["CXRELAY_STATE"]] == "files"
     published = {
         (name, port.get("host_ip"))
         for name, service in services.items()

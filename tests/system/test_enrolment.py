@@ -12,10 +12,12 @@ from cryptography import x509
 from moto.server import ThreadedMotoServer
 
 from benchmarks.rig import servers
+from cxrelay.errors import CxrelayError
 from cxrelay.network.link import Link
 from cxrelay.protocol.topics import FROM_DEVICES, TO_DEVICES, Address, Kind
 from cxrelay.settings.loading import load_settings
 from cxrelay_cloud.enrolment.authority import Authority
+from cxrelay_cloud.enrolment.aws import IotCore
 from tests.films import chest, saved
 from tests.processes import cxrelay, free_port, or_skip, results_in, wait_for
 
@@ -39,6 +41,7 @@ def settings_of(authority, broker, tmp_path):
     def issued(name):
         given, pem = authority.issue(str(name)), tmp_path / f"{free_port()}.pem"
         pem.write_bytes(given.certificate + given.key)
+        broker.read_rules()
         files = {"port": broker.port, "ca_file": authority.folder / "ca.pem", "certificate": pem}
         return load_settings(None).broker.model_copy(update=files)
 
@@ -69,6 +72,7 @@ def test_a_device_is_enrolled_served_and_revoked_by_the_commands_alone(start, tm
     def run(*arguments, **options):
         return cxrelay(*arguments, cwd=tmp_path, **options)
 
+    run("authority", "127.0.0.1")
     run("enrol", ONE.site, ONE.device, "--out", "made")
     assert "is enrolled" in run("enrol", ONE.site, ONE.device, check=False).stderr
     assert (tmp_path / "made" / "device.pem").stat().st_mode & 0o077 == 0
@@ -127,6 +131,41 @@ def test_a_device_can_use_just_its_own_topics_and_those_one_way(settings_of):
         assert {*heard_until(device, last), last} == set(map(ONE.topic, TO_DEVICES))
 
 
+def test_a_device_enrolled_later_is_served_with_no_pattern_and_nobody_is_cut_off(
+    settings_of, authority, broker, monkeypatch
+):
+    with connected(settings_of("cloud"), "cloud", "cxrelay/#") as cloud:
+        monkeypatch.setattr(broker, "read_rules", lambda: None)  # run.sh must see to it
+        with connected(settings_of(OTHER), "other", "#") as device:
+            wait_for(lambda: (device.publish(OTHER.topic(Kind.PING), b""), cloud.receive(0.2))[1])
+        assert cloud.connections == 1
+    assert "%u" not in (authority.folder / "broker" / "acl").read_text()
+
+
+def test_the_releases_certificates_get_rules_and_a_stray_space_gives_no_other_devices_topics(
+    authority, settings_of, broker
+):
+    spaced = Address(OTHER.site, f"{OTHER.device} ")
+    devices = {address: settings_of(address) for address in (OTHER, spaced)}
+    (authority.folder / "broker" / "acl").unlink()  # the release wrote none
+    authority.certify_broker(["127.0.0.1"])
+    broker.kill()
+    broker.start()
+    with connected(settings_of("cloud"), "cloud", "cxrelay/#") as cloud:
+        for address, settings in devices.items():
+            with connected(settings, "device", "#") as device:
+                for each in devices:
+                    device.publish(each.topic(Kind.STATUS), b"")
+                device.publish(last := address.topic(Kind.PING), b"")
+                assert heard_until(cloud, last) == [address.topic(Kind.STATUS)]
+
+
+@pytest.mark.parametrize("command", ["enrol", "revoke"])
+def test_with_no_settings_and_no_cloud_here_nothing_is_made(command, tmp_path):
+    done = cxrelay(command, "North", "room 1", cwd=tmp_path, check=False)
+    assert ("--config" in done.stderr, list(tmp_path.iterdir())) == (True, [])
+
+
 def test_the_broker_cuts_off_a_device_that_sends_too_much(settings_of):
     with (
         connected(settings_of("cloud"), "cloud", "cxrelay/#") as cloud,
@@ -159,8 +198,11 @@ def test_on_aws_a_device_gets_a_certificate_under_the_policy_until_it_is_revoked
     def states():
         return sorted(each["status"] for each in iot.list_certificates()["certificates"])
 
-    assert "holds none of" in run("enrol", "*", "room 1", check=False).stderr
+    for special in '*?$,"\\=<>;':
+        with pytest.raises(CxrelayError, match="holds none of"):
+            IotCore().issue(f"North{special}/room 1")
     run("enrol", "North", "room 1")
+    assert [each.name for each in tmp_path.iterdir()] == ["north-room-1"]
 
     broker = load_settings(tmp_path / "north-room-1" / "device.toml").broker
     assert (broker.uses_tls, broker.ca_file, broker.port) == (True, None, None)

@@ -182,10 +182,11 @@ def download_cascade(caller: ApiCaller, period: Annotated[Period, Query()]) -> R
 @router.get("/export", response_class=StreamingResponse)
 def export_cases(caller: ApiCaller, wanted: Annotated[Exporting, Query()]) -> Response:
     """Every matching case, oldest first, as `cxrelay export` gives them."""
+    sites = caller.sites(wanted.site)
     caller.log_access(Action.EXPORTED, detail=str(wanted))
     form = exports.FORMATS[wanted.format]
     return StreamingResponse(
-        exports.export(caller.store, caller.user.sites, wanted, wanted.format),
+        exports.export(caller.store, sites, wanted, wanted.format),
         media_type=form.media_type,
         headers=attachment("cases", form.suffix, wanted.site, wanted.since, wanted.until),
     )

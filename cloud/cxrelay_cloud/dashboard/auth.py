@@ -52,11 +52,14 @@ class Caller:
         """The user's, or the one of them that is chosen."""
         if not chosen:
             return self.user.sites
-        return frozenset({chosen} & {*devices.site_names(self.store, self.user.sites)})
+        if chosen not in (self.user.sites or devices.site_names(self.store, None)):
+            raise HTTPException(404, "There is no such site among yours. Check its spelling.")
+        return frozenset({chosen})
 
     def list_cases(self, wanted: Filter, size: int, after: int | None) -> list[Case]:
+        sites = self.sites(wanted.site)
         self.log_access(Action.LISTED, detail=str(wanted))
-        return worklist.page(self.store, self.user.sites, wanted, size, after)
+        return worklist.page(self.store, sites, wanted, size, after)
 
     def view_case(self, case_id: int, action: Action = Action.VIEWED) -> Details:
         details = self._details(case_id)

@@ -6,13 +6,11 @@ from cxrelay.errors import CxrelayError
 from cxrelay.protocol.topics import check_name
 from cxrelay.runtime.services import run_services
 from cxrelay.settings.schema import Settings
-from cxrelay_cloud.options import log_in_json, open_existing, store_options
-from cxrelay_cloud.store import Store, open_store
+from cxrelay_cloud.options import ACTOR, log_in_json, open_existing, store_options
+from cxrelay_cloud.store import DASHBOARD_URL, Store, open_store
 from cxrelay_cloud.store.fleet import devices
 from cxrelay_cloud.store.users import accounts
 from cxrelay_cloud.store.users.accounts import Purpose, Role, User
-
-ACTOR = "The command line"
 
 
 @click.command()
@@ -59,7 +57,7 @@ def add(settings: Settings, name: str, role: str, sites: tuple[str, ...], all_si
                 "it on the dashboard, or remove the user and add them again.",
                 err=True,
             )
-        _invite(settings, store, added)
+        _show_invitation(_address(settings, store), added, accounts.invite(store, ACTOR, added))
 
 
 @user.command()
@@ -68,7 +66,8 @@ def add(settings: Settings, name: str, role: str, sites: tuple[str, ...], all_si
 def reset(settings: Settings, name: str) -> None:
     """End a user's password, sessions and tokens, and print a link to set a new password."""
     with open_existing(settings) as store:
-        _invite(settings, store, _named(store, name))
+        its = _named(store, name)
+        _show_invitation(_address(settings, store), its, accounts.reset(store, ACTOR, its))
 
 
 @user.command()
@@ -77,8 +76,8 @@ def reset(settings: Settings, name: str) -> None:
 def link(settings: Settings, name: str) -> None:
     """Print a link that logs in once as this user."""
     with open_existing(settings) as store:
-        token = accounts.issue(store, _named(store, name), Purpose.ENTRY)
-    click.echo(f"{settings.dashboard.address}enter/{token}")
+        token = accounts.issue(store, _named(store, name), Purpose.ENTRY, by=ACTOR)
+        click.echo(f"{_address(settings, store)}enter/{token}")
 
 
 @user.command()
@@ -87,7 +86,8 @@ def link(settings: Settings, name: str) -> None:
 def token(settings: Settings, name: str) -> None:
     """Print a new API token with this user's rights."""
     with open_existing(settings) as store:
-        click.echo(accounts.issue(store, _named(store, name), Purpose.API, "from the command line"))
+        its = _named(store, name)
+        click.echo(accounts.issue(store, its, Purpose.API, "from the command line", by=ACTOR))
 
 
 @user.command()
@@ -116,7 +116,11 @@ def _named(store: Store, name: str) -> User:
     raise CxrelayError(f"There is no user named {name}. See: cxrelay user list")
 
 
-def _invite(settings: Settings, store: Store, invited: User) -> None:
-    token = accounts.invite(store, ACTOR, invited)
+def _address(settings: Settings, store: Store) -> str:
+    """Where the dashboard last ran, which a flag or a busy port may have decided."""
+    return str(settings.dashboard.url or store.fact(DASHBOARD_URL) or settings.dashboard.address)
+
+
+def _show_invitation(address: str, invited: User, token: str) -> None:
     click.echo(f"Give {invited.name} this link. It works once, within a week.")
-    click.echo(f"{settings.dashboard.address}invitation/{token}")
+    click.echo(f"{address}invitation/{token}")

@@ -1,5 +1,6 @@
 """What every request can use, logged in or not: the store, templates and the CSRF check."""
 
+import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -44,7 +45,8 @@ def context_of(request: Request) -> Context:
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> Response:
     form: Any = _csrf_form(request, None)
-    values |= {"csrf": form.csrf_token.current_token, "file_names": context_of(request).file_names}
+    guards = {"csrf_token": form.csrf_token.current_token, "nonce": secrets.token_urlsafe(16)}
+    values |= {"csrf": guards, "file_names": context_of(request).file_names}
     return TEMPLATES.TemplateResponse(request, template, values, status)
 
 

@@ -18,7 +18,7 @@ from cxrelay.settings.schema import Settings
 from cxrelay_cloud.dashboard import api, calibration_api, live, pages
 from cxrelay_cloud.dashboard.context import Context, FileNames, context_of
 from cxrelay_cloud.dashboard.errors import add_error_handlers
-from cxrelay_cloud.store import Store
+from cxrelay_cloud.store import DASHBOARD_URL, Store
 from cxrelay_cloud.store.users.accounts import LIFETIMES, Purpose
 
 MAX_REQUEST_BYTES = 1_000_000  # a laboratory's spreadsheet
@@ -40,7 +40,8 @@ def open_dashboard(
     ):
         context = Context(where, store, live.Live(link), file_names)
         server = WebServer(application(context), listener, where.certificate, where.key)
-        yield Dashboard(str(where.url or server.url), (server.run, context.live.follow))
+        store.set_fact(DASHBOARD_URL, url := str(where.url or server.url))
+        yield Dashboard(url, (server.run, context.live.follow))
 
 
 def application(context: Context) -> FastAPI:

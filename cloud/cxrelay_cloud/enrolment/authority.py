@@ -1,11 +1,12 @@
 """A certificate authority in a folder, for Mosquitto.
 
 ca.key, ca.pem, issued/    stay here
-broker/                    is the broker's working folder
+broker/                    is the broker's working folder, with its access rules
 """
 
 import secrets
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -13,10 +14,11 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
-from cryptography.x509.oid import ExtendedKeyUsageOID
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from cxrelay.errors import CxrelayError
 from cxrelay.runtime.files import exists, write_durably
+from cxrelay_cloud.enrolment.acl import acl_for
 from cxrelay_cloud.enrolment.keys import Credentials, as_pem, new_key, subject
 
 YEAR = timedelta(365)
@@ -57,6 +59,7 @@ class Authority:
             "broker", key, names, x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
         )
         write_durably(self._broker / "ca.pem", self._own.public_bytes(Encoding.PEM))
+        self._write_acl()
         # One file, so that the broker never reads a new key with the old certificate.
         write_durably(
             self._broker / "broker.pem",
@@ -72,20 +75,16 @@ class Authority:
         )
         pem = certificate.public_bytes(Encoding.PEM)
         write_durably(self.folder / "issued" / f"{certificate.serial_number:x}.pem", pem)
+        self._write_acl()
         extensions = _read(self._broker / "broker.pem").extensions
         host, *_ = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
         return Credentials(str(host.value), pem, as_pem(key), self._own.public_bytes(Encoding.PEM))
 
     def certificates_of(self, name: str) -> list[str]:
         """The serial numbers of those that are not revoked."""
-        wanted, issued = subject(name), self.folder / "issued"
-        # Not a glob, which finds nothing in a locked folder, so that nothing would be revoked.
-        paths = issued.iterdir() if exists(issued) else ()
         revoked = {each.serial_number for each in self._revoked}
         return [
-            f"{each.serial_number:x}"
-            for each in (_read(path) for path in paths if path.suffix == ".pem")
-            if each.subject == wanted and each.serial_number not in revoked
+            f"{serial:x}" for serial, its in self._issued if its == name and serial not in revoked
         ]
 
     def revoke(self, serials: list[str]) -> None:
@@ -93,6 +92,13 @@ class Authority:
         self._write_crl(
             [*self._revoked, *(today.serial_number(int(each, 16)).build() for each in serials)]
         )
+
+    @property
+    def _issued(self) -> list[tuple[int, str]]:
+        issued = self.folder / "issued"
+        # Not a glob, which finds nothing in a locked folder, so that nothing would be revoked.
+        paths = issued.iterdir() if exists(issued) else ()
+        return [_serial_and_name(path) for path in paths if path.suffix == ".pem"]
 
     @property
     def _own(self) -> x509.Certificate:
@@ -131,6 +137,10 @@ class Authority:
             draft = draft.add_extension(extension, critical=False)
         return draft.sign(ours, SHA256())
 
+    def _write_acl(self) -> None:
+        rules = acl_for({name for _, name in self._issued})
+        write_durably(self._broker / "acl", rules.encode(), private=True)
+
     def _write_crl(self, revoked: list[x509.RevokedCertificate]) -> None:
         # It lasts as long as the authority: once a list is out of date, OpenSSL admits nobody.
         draft = (
@@ -165,6 +175,13 @@ def _host_name(host: str) -> x509.GeneralName:
         return x509.IPAddress(ip_address(host))
     except ValueError:
         return x509.DNSName(host.encode("idna").decode())
+
+
+@cache
+def _serial_and_name(path: Path) -> tuple[int, str]:
+    certificate = _read(path)
+    (name,) = certificate.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
+    return certificate.serial_number, str(name.value)
 
 
 def _read(path: Path) -> x509.Certificate:

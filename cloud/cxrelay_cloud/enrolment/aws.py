@@ -19,7 +19,8 @@ from cxrelay.errors import CxrelayError
 from cxrelay.protocol.topics import FROM_DEVICES, ROOT, TO_DEVICES
 from cxrelay_cloud.enrolment.keys import CLOUD, Credentials, as_pem, new_key, subject
 
-POLICY_SPECIALS = "*?$"
+# A policy reads the first three as its own, and AWS escapes the rest in a policy's variable.
+POLICY_SPECIALS = '*?$,"\\=<>;'
 _OWN = "${iot:Certificate.Subject.CommonName}"
 _ALL = (f"{ROOT}/*", f"$share/*/{ROOT}/*")
 # What each may do, and to what. `deploy/aws.yaml` makes the same two.
@@ -47,7 +48,8 @@ class IotCore:
     def issue(self, name: str) -> Credentials:
         if set(name) & set(POLICY_SPECIALS):
             raise CxrelayError(
-                f"On AWS a name holds none of {POLICY_SPECIALS}, as policies read them."
+                f"On AWS a name holds none of {' '.join(POLICY_SPECIALS)} as its policies would "
+                "not match it. Spell the site or the device without them."
             )
         key = new_key()
         policy = "cxrelay-cloud" if name == CLOUD else "cxrelay-device"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,14 +14,21 @@ from cxrelay.errors import CxrelayError
 from cxrelay.protocol.topics import Address, check_name
 from cxrelay.runtime.files import exists, make_folder, write_durably
 from cxrelay.settings.schema import LOOPBACK_HOSTS, Settings, check_host
+from cxrelay_cloud.enrolment.acl import can_be_listed
 from cxrelay_cloud.enrolment.authority import Authority
 from cxrelay_cloud.enrolment.keys import CLOUD, Credentials, subject
-from cxrelay_cloud.options import require_site, store_options
-from cxrelay_cloud.store import open_store
+from cxrelay_cloud.options import has_store, require_site, store_options
+from cxrelay_cloud.store import Store, open_store
 from cxrelay_cloud.store.fleet import devices
 
 if TYPE_CHECKING:
     from cxrelay_cloud.enrolment.aws import IotCore
+
+CLOUD_SETTINGS = {
+    "state",
+    "authority",
+    "broker",
+}  # with one, `enrol` may start a new cloud
 
 aws_option = click.option("--aws", is_flag=True, help="Act on AWS IoT Core, and not for Mosquitto.")
 
@@ -63,13 +70,17 @@ def enrol(
     name = str(address)
     subject(name)  # a name that is too long shows before anything is written
     out = out or Path(re.sub(r"\W+", "-", f"{site}-{device}").strip("-").lower() or "device")
-    with open_store(settings) as store, _issuer(settings, aws) as issuer:
+    if not (aws or settings.model_fields_set & CLOUD_SETTINGS or has_store(settings)):
+        _require_authority(settings)
+    with _store(settings, aws) as store, _issuer(settings, aws) as issuer:
         if isinstance(issuer, Authority) and not issuer.exists:
             _certify_cloud(issuer, [settings.broker.host], settings)
         if (earlier := issuer.certificates_of(name)) and not replace:
             raise CxrelayError(
                 f"{device} at {site} is enrolled. To renew its certificate, add --replace."
             )
+        if not (earlier or can_be_listed(name)):
+            raise CxrelayError(f"Take the space off the start or the end of “{name}”.")
         if exists(out) and any(out.iterdir()):
             raise CxrelayError(f"{out} is not empty. Name another folder with --out.")
         make_folder(out, private=True)
@@ -89,7 +100,8 @@ def enrol(
         )
         if earlier:
             issuer.revoke(earlier)
-        devices.set_revoked(store, address, False)
+        if store:
+            devices.set_revoked(store, address, False)
     click.echo(f"Wrote {out}, for the broker at {given.host}.")
     if given.host in LOOPBACK_HOSTS:
         click.echo(
@@ -108,17 +120,20 @@ def enrol(
 def revoke(settings: Settings, site: str, device: str, aws: bool) -> None:
     """End DEVICE's access. Its stored cases stay."""
     address = Address(site, device)
-    with open_store(settings) as store, _issuer(settings, aws) as issuer:
+    if not aws:
+        _require_authority(settings)
+    with _store(settings, aws) as store, _issuer(settings, aws) as issuer:
         if not (certificates := issuer.certificates_of(str(address))):
-            if not aws:
+            if store and not aws:
                 require_site(store, site)
             raise CxrelayError(
                 f"{device} at {site} has no certificate in force. The fleet's page has the names."
             )
-        devices.set_revoked(store, address, True)
+        if store:
+            devices.set_revoked(store, address, True)
         issuer.revoke(certificates)
     click.echo(f"Revoked {device} at {site}.")
-    if aws and settings.database is None:
+    if not store:
         click.echo(
             "AWS ends its connection within a few minutes. No `database` is set, so the "
             "workers are not told, and take its films until then."
@@ -129,21 +144,33 @@ def _folder(settings: Settings) -> Path:
     return settings.authority or settings.state / ".authority"
 
 
+def _require_authority(settings: Settings) -> None:
+    if not Authority(_folder(settings)).exists:
+        raise CxrelayError(
+            f"{_folder(settings)} holds no authority. Give --state or --config as the worker has "
+            "them. For a new cloud, first run: cxrelay authority HOST"
+        )
+
+
+def _store(settings: Settings, aws: bool) -> AbstractContextManager[Store | None]:
+    """With AWS, the cloud's store is within reach only if the settings lead to it."""
+    return nullcontext() if aws and not has_store(settings) else open_store(settings)
+
+
 @contextmanager
 def _issuer(settings: Settings, aws: bool) -> Iterator[Authority | IotCore]:
-    folder = _folder(settings)
-    make_folder(folder, private=True)
-    with FileLock(folder / "lock"):
-        if aws:
-            from cxrelay_cloud.enrolment.aws import IotCore  # boto3 is slow to import
+    if aws:
+        from cxrelay_cloud.enrolment.aws import IotCore  # boto3 is slow to import
 
-            yield IotCore()
-        else:
-            yield Authority(folder)
+        yield IotCore()
+        return
+    make_folder(folder := _folder(settings), private=True)
+    with FileLock(folder / "lock"):
+        yield Authority(folder)
 
 
 def _certify_cloud(issuer: Authority | IotCore, hosts: list[str], settings: Settings) -> None:
-    folder = _folder(settings)
+    make_folder(folder := _folder(settings), private=True)
     if isinstance(issuer, Authority):
         issuer.certify_broker(list(dict.fromkeys([*hosts, *LOOPBACK_HOSTS])))
         click.echo(f"The broker's certificate, for {', '.join(hosts)}, is in {folder / 'broker'}.")

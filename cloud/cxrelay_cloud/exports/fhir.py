@@ -62,7 +62,7 @@ def _report(details: Details, manifest: Manifest) -> list[Resource]:
     report = _resource("DiagnosticReport", f"{case.address}/{case.key}") | {
         "extension": extensions,
         "identifier": [{"system": f"{OURS}:case", "value": case.key}],
-        "status": _status(verdict),
+        "status": _status(verdict) if verdict else "partial",  # `preliminary` would say verified
         "category": [RADIOLOGY],
         "code": CHEST_XRAY,
         "effectiveDateTime": _taken(case),
@@ -111,7 +111,7 @@ def _interpretation(code: str) -> Resource:
 def _score(details: Details, code: str, words: str, probability: float) -> Resource:
     case = details.case
     score = _resource("Observation", f"{case.address}/{case.key}/{code}") | {
-        "status": _status(case.verdict),
+        "status": _status(case.verdict) if case.verdict else "preliminary",  # it has no `partial`
         "category": [IMAGING],
         "code": _concept("score", code, f"Model's score: {words}"),
         "effectiveDateTime": _taken(case),
@@ -123,9 +123,7 @@ def _score(details: Details, code: str, words: str, probability: float) -> Resou
     return score
 
 
-def _status(verdict: Verdict | None) -> str:
-    if not verdict:
-        return "preliminary"
+def _status(verdict: Verdict) -> str:
     if verdict.outcome == "withdrawn":
         return "entered-in-error"
     return "amended" if verdict.amends else "final"

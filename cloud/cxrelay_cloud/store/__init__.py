@@ -22,6 +22,7 @@ from cxrelay_cloud.store.database.schema import facts
 log = logging.getLogger(__name__)
 
 OWNER = "owner"  # the blob that ties a folder or bucket to one database
+DASHBOARD_URL = "dashboard_url"  # a fact, for the links that commands print
 RETRY_S = 1.0
 
 

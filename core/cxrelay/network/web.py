@@ -14,6 +14,8 @@ from cxrelay.network.ports import bind
 from cxrelay.runtime.services import POLL_S
 from cxrelay.settings.schema import Listening
 
+# Over a load balancer's usual 60, or it sends requests down connections that are being closed.
+KEEP_ALIVE_S = 75
 HEADERS = [
     ("Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'"),
     ("X-Content-Type-Options", "nosniff"),
@@ -55,6 +57,7 @@ class WebServer:
             lifespan="off",
             ws="none",
             timeout_graceful_shutdown=3,  # an idle HTTPS connection would hold it for 30
+            timeout_keep_alive=KEEP_ALIVE_S,
             ssl_certfile=certificate,
             ssl_keyfile=key,
         )

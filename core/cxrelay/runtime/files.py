@@ -33,6 +33,17 @@ def writing_durably(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
+    _sync_entry(path)
+
+
+def delete_durably(path: Path) -> None:
+    """No power cut brings it back."""
+    with suppress(FileNotFoundError):
+        path.unlink()
+        _sync_entry(path)
+
+
+def _sync_entry(path: Path) -> None:
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(folder)

@@ -6,13 +6,19 @@ from io import BytesIO
 
 import pytest
 import trustme
+from click.testing import CliRunner
 from openapi_spec_validator import validate
+from starlette.applications import Starlette
 
 from cxrelay.network.link import Link
+from cxrelay.network.web import WebServer, listen
 from cxrelay.protocol.topics import Address, Kind
 from cxrelay.result import short_code
-from cxrelay.settings.schema import BrokerSettings
+from cxrelay.settings.schema import BrokerSettings, DashboardSettings
+from cxrelay_cloud import cli
 from cxrelay_cloud.dashboard import api, calibration_api, live, pages
+from cxrelay_cloud.dashboard import cli as user_cli
+from cxrelay_cloud.store import audit
 from cxrelay_cloud.store.database import schema
 from cxrelay_cloud.store.users import accounts, passwords
 from tests.dashboards import serving
@@ -213,6 +219,23 @@ def test_guessing_is_throttled_alike_for_a_name_that_exists_and_one_that_does_no
     assert attempt(site.user().name, "") == 401  # one with no password yet
 
 
+def test_a_reset_lifts_a_lock_out(site, store):
+    user = site.user(name="Reader")
+    for _ in range(passwords.TRIES_A_NAME):
+        passwords.check(store, "Reader", "wrong", "here")
+    link = f"/invitation/{accounts.reset(store, 'Admin', user)}"
+    site.browser().submit(link, link, password=PASSWORD)
+    assert passwords.check(store, "Reader", PASSWORD, "here").id == user.id
+
+
+def test_a_stale_page_removes_nobody_else(site, store):
+    admin = site.browser(site.user("admin"))
+    accounts.remove(store, "test", gone := site.user())
+    newer = site.user(name="Newer")
+    assert admin.submit(f"/users/{gone.id}/removal").status_code == 404
+    assert newer in accounts.everyone(store)
+
+
 def test_changing_a_password_needs_the_old_one_and_ends_other_sessions(site, store):
     passwords.set_hash(store, user := site.user(), passwords.hash_new(PASSWORD))
     here, there = site.browser(user), site.browser(user)
@@ -257,11 +280,59 @@ def test_the_audit_log_says_who_saw_and_changed_what(site, store):
     ):
         browser.get(path)
     browser.submit(f"/cases/{case.id}/verdict", **CHANGE)
+    browser.submit("/logout")
     page = site.browser(site.user("admin")).get("/audit?actor=Reader").text
     assert re.findall(r"<b>Reader</b> (.*?)<", page)[::-1] == [
-        *("logged in", "listed cases", "viewed the case", "viewed the film"),
-        *("exported cases", "gave a verdict"),
+        *("changed access", "logged in", "listed cases", "viewed the case", "viewed the film"),
+        *("exported cases", "gave a verdict", "logged out"),
     ]
+
+
+def test_commands_are_logged_as_their_own_acts_and_link_to_the_dashboards_port(
+    site, settings, store, tmp_path
+):
+    def run(command, *arguments):
+        done = CliRunner().invoke(command, [*arguments, "--state", str(settings.state)])
+        assert done.exit_code == 0, done.output
+        return done.stdout
+
+    site.user(name="Ada")
+    assert run(user_cli.link, "Ada").startswith(f"{site.url}enter/")
+    run(user_cli.token, "Ada")
+    assert f"{site.url}invitation/" in run(user_cli.reset, "Ada")
+    run(cli.export)
+    run(cli.backup, str(tmp_path / "cloud.backup"))
+    logged = audit.newest(store, None, 9, None, "The command line", None)[::-1]
+    assert [(each.action, each.detail) for each in logged] == [
+        ("changed access", "Made a link that logs in as Ada"),
+        ("changed access", "Made the API token “from the command line” for Ada"),
+        ("changed access", "Reset the password of Ada"),
+        ("exported cases", "state all, format jsonl"),
+        ("made a backup", f"To {tmp_path / 'cloud.backup'}"),
+    ]
+
+
+def test_a_sites_admin_sees_the_changes_to_its_users_and_no_other_site(site, store):
+    user = site.user("viewer", {"North", "South"}, "Ada")
+    site.user("viewer", {"South"})
+    accounts.change(store, "test", user, accounts.Role.ADMIN, frozenset({"South"}))
+    assert [each.detail for each in audit.newest(store, {"North"}, 9, None, None, None)] == [
+        "Ended the access of Ada to North",
+        "Added Ada as viewer",
+    ]
+
+
+def test_a_misspelt_site_is_refused_and_gives_no_empty_file(site, store):
+    add(store)
+    program = site.program(site.user())
+    for path in ("export", "cases", "cascade", "cascade.csv"):
+        answers = [program.get(f"/api/{path}?site={name}") for name in ("North", "Nroth")]
+        assert [each.status_code for each in answers] == [200, 404], path
+
+
+def test_an_idle_connection_outlasts_a_load_balancers():
+    with listen("dashboard", DashboardSettings(port=0), 0) as listener:
+        assert WebServer(Starlette(), listener)._server.config.timeout_keep_alive > 60
 
 
 @pytest.mark.parametrize("settings", ["served"], indirect=True)

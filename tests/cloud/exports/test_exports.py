@@ -91,7 +91,7 @@ def test_fhir_is_valid_and_final_only_once_a_clinician_has_spoken(store):
     }
     reports = [each for each in entries.values() if each.get_resource_type() == "DiagnosticReport"]
     assert [each.status for each in reports] == [
-        "preliminary",
+        "partial",
         "final",
         "amended",
         "entered-in-error",

@@ -8,11 +8,12 @@ from cxrelay.errors import InvalidError
 from cxrelay_cloud.dashboard.auth import ApiCaller, Caller, PageCaller
 from cxrelay_cloud.dashboard.context import redirect
 from cxrelay_cloud.dashboard.pages.login import FormText, checked, start_session
+from cxrelay_cloud.dashboard.pages.once import OnceRoute
 from cxrelay_cloud.store.database.text import Line
 from cxrelay_cloud.store.users import accounts, passwords
 from cxrelay_cloud.store.users.accounts import Purpose
 
-router = APIRouter()
+router = APIRouter(route_class=OnceRoute)
 
 
 @router.get("/account")

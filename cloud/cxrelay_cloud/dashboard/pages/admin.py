@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from cxrelay.errors import InvalidError
 from cxrelay_cloud.dashboard.auth import MAX_ID, Caller, Id, PageCaller
 from cxrelay_cloud.dashboard.context import context_of, redirect
+from cxrelay_cloud.dashboard.pages.once import OnceRoute
 from cxrelay_cloud.store import audit
 from cxrelay_cloud.store.database.text import Line
 from cxrelay_cloud.store.fleet import devices
@@ -15,7 +16,7 @@ from cxrelay_cloud.store.sites import Sites, covers
 from cxrelay_cloud.store.users import accounts
 from cxrelay_cloud.store.users.accounts import Role, User
 
-router = APIRouter()
+router = APIRouter(route_class=OnceRoute)
 
 ROWS = 100
 MaybeId = Annotated[int | None, Query(ge=0, le=MAX_ID)]
@@ -40,7 +41,7 @@ def add_user(caller: PageCaller, rights: Annotated[Rights, Form()]) -> Response:
         user = accounts.add(caller.store, caller.user.name, rights.name, rights.role, sites)
     except InvalidError as error:
         return _list(caller, 422, error=str(error), typed=rights)
-    return invite_user(caller, user.id)
+    return _with_link(caller, user, accounts.invite(caller.store, caller.user.name, user))
 
 
 @router.get("/users/{user_id}")
@@ -58,11 +59,9 @@ def change_user(caller: PageCaller, user_id: Id, rights: Annotated[Rights, Form(
 
 
 @router.post("/users/{user_id}/invitation")
-def invite_user(caller: PageCaller, user_id: Id) -> Response:
-    other, request = _managed(caller, user_id), caller.request
-    token = accounts.invite(caller.store, caller.user.name, other)
-    home = context_of(request).settings.url or request.base_url
-    return _list(caller, invited=other, link=f"{home}invitation/{token}")
+def reset_user(caller: PageCaller, user_id: Id) -> Response:
+    other = _managed(caller, user_id)
+    return _with_link(caller, other, accounts.reset(caller.store, caller.user.name, other))
 
 
 @router.post("/users/{user_id}/removal")
@@ -80,6 +79,11 @@ def audit_page(
     return caller.page(
         "admin/audit.html", events=found[:ROWS], has_more=len(found) > ROWS, actor=actor
     )
+
+
+def _with_link(caller: Caller, invited: User, token: str) -> Response:
+    home = context_of(caller.request).settings.url or caller.request.base_url
+    return _list(caller, invited=invited, link=f"{home}invitation/{token}")
 
 
 def _list(caller: Caller, status: int = 200, **more: Any) -> Response:

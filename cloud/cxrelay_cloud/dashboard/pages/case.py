@@ -17,6 +17,7 @@ from cxrelay.standing import findings_of
 from cxrelay_cloud.dashboard import api
 from cxrelay_cloud.dashboard.auth import Caller, Id, PageCaller
 from cxrelay_cloud.dashboard.context import redirect
+from cxrelay_cloud.dashboard.pages.once import OnceRoute
 from cxrelay_cloud.store import ConflictError, audit, bundles, cases
 from cxrelay_cloud.store.clinical import follow_ups, notices, pictures, reviews, worklist
 from cxrelay_cloud.store.clinical.labs import LabResult, StrikingOut
@@ -25,7 +26,7 @@ from cxrelay_cloud.store.clinical.worklist import Filter
 from cxrelay_cloud.store.database.text import Line, Note
 from cxrelay_cloud.store.fleet import devices
 
-router = APIRouter(prefix="/cases/{case_id}")
+router = APIRouter(prefix="/cases/{case_id}", route_class=OnceRoute)
 
 MOST_SKIPPED = 100
 WHY = {
@@ -109,7 +110,7 @@ def add_lab_result(caller: PageCaller, case_id: Id, form: Annotated[LabForm, For
 
 @router.post("/lab-strike-out")
 def strike_out(caller: PageCaller, case_id: Id, change: Annotated[StrikingOut, Form()]) -> Response:
-    return _submit(api.strike_out_lab_result, caller, case_id, change, "strike-out")
+    return _submit(api.strike_out_lab_result, caller, case_id, change, "lab-strike-out")
 
 
 @router.post("/withdrawal")

@@ -7,6 +7,7 @@ from fastapi import APIRouter, File, Form, Response
 
 from cxrelay.errors import InvalidError
 from cxrelay_cloud.dashboard.auth import Caller, PageCaller
+from cxrelay_cloud.dashboard.pages.once import OnceRoute
 from cxrelay_cloud.lab_import import matching, sheet
 from cxrelay_cloud.lab_import.matching import Match, Status
 from cxrelay_cloud.lab_import.wording import DateOrder
@@ -14,7 +15,7 @@ from cxrelay_cloud.store.database.text import Line
 from cxrelay_cloud.store.fleet import devices
 from cxrelay_cloud.store.users.accounts import Role
 
-router = APIRouter(prefix="/labs")
+router = APIRouter(prefix="/labs", route_class=OnceRoute)
 
 
 @router.get("")

@@ -7,11 +7,12 @@ from fastapi import APIRouter, Form, HTTPException, Request, Response
 
 from cxrelay.errors import InvalidError
 from cxrelay_cloud.dashboard.context import context_of, redirect, render
+from cxrelay_cloud.dashboard.pages.once import OnceRoute
 from cxrelay_cloud.store.database.text import Line
 from cxrelay_cloud.store.users import accounts, passwords
 from cxrelay_cloud.store.users.accounts import Purpose, User
 
-router = APIRouter()
+router = APIRouter(route_class=OnceRoute)
 
 FormText = Annotated[str, Form(max_length=1000)]
 LINK_EXPIRED = "This link has been used, or has run out. Ask an admin for another."
@@ -41,7 +42,7 @@ def log_in(
 
 @router.post("/logout")
 def log_out(request: Request) -> Response:
-    accounts.spend(context_of(request).store, request.session.get("token", ""), Purpose.SESSION)
+    accounts.log_out(context_of(request).store, request.session.get("token", ""))
     request.session.clear()
     return redirect("/login")
 

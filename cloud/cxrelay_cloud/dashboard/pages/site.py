@@ -13,12 +13,13 @@ from cxrelay.errors import InvalidError
 from cxrelay_cloud.dashboard import calibration_api as api
 from cxrelay_cloud.dashboard.auth import Caller, PageCaller
 from cxrelay_cloud.dashboard.context import redirect
+from cxrelay_cloud.dashboard.pages.once import OnceRoute
 from cxrelay_cloud.store import ConflictError
 from cxrelay_cloud.store.database.text import Line
 from cxrelay_cloud.store.fleet import devices
 from cxrelay_cloud.store.users.accounts import Role
 
-router = APIRouter(prefix="/sites")
+router = APIRouter(prefix="/sites", route_class=OnceRoute)
 
 
 class Where(api.AtSite):

@@ -6,7 +6,9 @@ const AGEING_MS = 60_000; // waiting times grow, and devices fall silent, with n
 const RETRY_MS = 2_000;
 const { about, source } = document.body.dataset;
 const parts = [...document.querySelectorAll("[data-live]")];
-const shown = new Map(parts.map((part) => [part, part.innerHTML]));
+// A form's nonce is new each time, which is no change.
+const contentOf = (part) => part.innerHTML.replaceAll(/name="nonce" value=".*?"/g, "");
+const shown = new Map(parts.map((part) => [part, contentOf(part)]));
 const local = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 let events, silence, nextLook, isHeard, isLooking, isStale;
 
@@ -27,17 +29,27 @@ function showConnection(fault) {
 
 const LOST = "The live connection is lost, so this page may be out of date. It catches up by itself.";
 
+// Nothing stays of a case that was erased, or that the user may no longer see.
+function showGone(page) {
+  const draft = document.querySelector("[data-draft]")?.dataset.draft;
+  if (draft) sessionStorage.removeItem(draft);
+  document.title = page.title;
+  document.getElementById("main").replaceWith(page.getElementById("main"));
+  parts.length = 0;
+}
+
 async function swapParts() {
+  if (!parts.length) return;
   const response = await fetch(source || location.href, { signal: AbortSignal.timeout(SILENCE_MS) });
   if (response.redirected) return "Your session has ended. Reload the page to log in.";
-  if (response.status === 404) return "This case has been erased, or is no longer at your sites.";
-  if (!response.ok) throw new Error(response.statusText);
+  if (!response.ok && response.status !== 404) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (!response.ok) return showGone(page);
   const focused = document.activeElement.id;
   for (const part of parts) {
     const fresh = page.getElementById(part.id);
-    if (fresh.innerHTML === shown.get(part)) continue;
-    shown.set(part, fresh.innerHTML);
+    if (contentOf(fresh) === shown.get(part)) continue;
+    shown.set(part, contentOf(fresh));
     part.replaceChildren(...fresh.childNodes);
   }
   localiseTimes();

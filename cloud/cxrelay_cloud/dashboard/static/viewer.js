@@ -59,7 +59,7 @@ viewport.addEventListener("pointermove", (event) => {
   if (event.buttons && event.pointerType === "mouse") viewport.scrollBy(-event.movementX, -event.movementY);
 });
 document.addEventListener("keydown", (event) => {
-  if (isTyping(event)) return;
+  if (isTyping(event) || !viewport.isConnected) return;
   if (event.key === "+" || event.key === "=") zoomBy(1.25);
   if (event.key === "-") zoomBy(0.8);
   if (event.key === "m" && finding) {

@@ -44,8 +44,19 @@ class Bucket(Blobs):
                 return None
 
     def delete(self, key: str) -> None:
+        """With every version of it: in a bucket that keeps them, a delete only hides the key."""
         with self._using():
-            self._s3.delete_object(Bucket=self._name, Key=key)
+            if not self._s3.delete_object(Bucket=self._name, Key=key).get("DeleteMarker"):
+                return
+            listing = self._s3.get_paginator("list_object_versions")
+            pages = list(listing.paginate(Bucket=self._name, Prefix=key))
+            # The markers last, so that a failure brings no version back.
+            for kind in ("Versions", "DeleteMarkers"):
+                for each in (each for page in pages for each in page.get(kind, ())):
+                    if each["Key"] == key:
+                        self._s3.delete_object(
+                            Bucket=self._name, Key=key, VersionId=each["VersionId"]
+                        )
 
     def __iter__(self) -> Iterator[str]:
         with self._using():

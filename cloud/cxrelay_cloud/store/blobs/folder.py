@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cxrelay.errors import StorageError
-from cxrelay.runtime.files import write_durably
+from cxrelay.runtime.files import delete_durably, write_durably
 from cxrelay_cloud.store.blobs import Blobs
 
 FOLDER = ".cloud-files"  # hidden, so that a watched folder that holds the state folder skips it
@@ -33,7 +33,7 @@ class Folder(Blobs):
 
     def delete(self, key: str) -> None:
         with self._using():
-            (self._root / key).unlink(missing_ok=True)
+            delete_durably(self._root / key)
 
     def __iter__(self) -> Iterator[str]:
         for parent, _, names in os.walk(self._root, onerror=self._fail):

@@ -252,6 +252,15 @@ tokens = sa.Table(
     _needed("expires_at", Time),
 )
 
+# Forms that were sent lately, so that one which comes again is not acted on again.
+submissions = sa.Table(
+    "submissions",
+    metadata,
+    _key("digest", sa.Text),
+    _needed("at", Time),
+    sa.Column("answer", sa.LargeBinary),  # encrypted; NULL while the form is being acted on
+)
+
 failed_logins = sa.Table(
     "failed_logins", metadata, _key("id", ID), _needed("subject", sa.Text), _needed("at", Time)
 )

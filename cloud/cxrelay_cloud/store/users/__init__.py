@@ -1,1 +1,1 @@
-"""Who may use the dashboard: accounts, passwords and tokens."""
+"""Who may use the dashboard: accounts, passwords, tokens and the forms that they sent."""

@@ -16,10 +16,11 @@ from cxrelay.protocol.topics import check_name
 from cxrelay_cloud.store import Store, audit
 from cxrelay_cloud.store.audit import Action
 from cxrelay_cloud.store.database import insert_new
-from cxrelay_cloud.store.database.schema import tokens, users
+from cxrelay_cloud.store.database.schema import failed_logins, tokens, users
 from cxrelay_cloud.store.sites import Sites
 
 MAX_NAME = 100
+ID_BITS = 48  # random, as a counter gives an id again after a removal or a restore
 
 
 class Role(StrEnum):
@@ -60,7 +61,8 @@ class User:
 
     @property
     def rights(self) -> str:
-        return _in_words(self.role, self.sites)
+        where = "all sites" if self.sites is None else ", ".join(sorted(self.sites))
+        return f"{self.role} for {where}"
 
     def is_at_least(self, role: str) -> bool:
         return list(Role).index(self.role) >= list(Role).index(Role(role))
@@ -73,35 +75,55 @@ def login_of(name: str) -> str:
 def add(store: Store, by: str, name: str, role: Role, sites: Sites) -> User:
     if not (0 < len(name := name.strip()) <= MAX_NAME and name.isprintable()):
         raise InvalidError(f"A user's name is 1 to {MAX_NAME} characters of plain text.")
-    row = {"name": name, "login": login_of(name)} | _rights(role, sites)
+    row = {"id": secrets.randbits(ID_BITS), "name": name, "login": login_of(name)} | _rights(
+        role, sites
+    )
     with store.writing() as db:
         added = db.execute(insert_new(db, users).returning(users), row).first()
         if not added:
             raise InvalidError(f"The name {name} is taken.")
-        _log(db, by, f"Added {name}, {_in_words(role, sites)}")
-    return User.of(added)
+        log_change(db, by, user := User.of(added), f"Added {name} as {role}")
+    return user
 
 
 def change(store: Store, by: str, user: User, role: Role, sites: Sites) -> None:
     with store.writing() as db:
         db.execute(users.update().filter_by(id=user.id), _rights(role, sites))
-        _log(db, by, f"Made {user.name} {_in_words(role, sites)}")
+        for site in dict.fromkeys([*_places(user.sites), *_places(sites)]):
+            if sites is None or site in sites:
+                detail = f"Made {user.name} {role} for {site if sites else 'all sites'}"
+            else:
+                detail = f"Ended the access of {user.name} to {site or 'all sites'}"
+            audit.log(db, by, Action.CHANGED_ACCESS, detail=detail, site=site)
 
 
 def remove(store: Store, by: str, user: User) -> None:
     with store.writing() as db:
         db.execute(tokens.delete().filter_by(user_id=user.id))
         db.execute(users.delete().filter_by(id=user.id))
-        _log(db, by, f"Removed {user.name}")
+        log_change(db, by, user, f"Removed {user.name}")
 
 
 def invite(store: Store, by: str, user: User) -> str:
-    """Ends the user's password, sessions and tokens, and gives the means to set a new password."""
+    """Gives the means to set a password."""
+    with store.writing() as db:
+        log_change(db, by, user, f"Invited {user.name} to set a password")
+        return _issue(db, user, Purpose.INVITATION)
+
+
+def reset(store: Store, by: str, user: User) -> str:
+    """Ends the user's password, sessions, tokens and lock-out, and invites them again."""
     with store.writing() as db:
         db.execute(users.update().filter_by(id=user.id), {"password_hash": None})
         db.execute(tokens.delete().filter_by(user_id=user.id))
-        _log(db, by, f"Invited {user.name} to set a password")
-    return issue(store, user, Purpose.INVITATION)
+        db.execute(failed_logins.delete().filter_by(subject=guessed_at(store, user.name)))
+        log_change(db, by, user, f"Reset the password of {user.name}")
+        return _issue(db, user, Purpose.INVITATION)
+
+
+def guessed_at(store: Store, name: str) -> str:
+    """What wrong passwords are counted under. Hashed, as a typed name is at times a password."""
+    return store.secret(f"name {login_of(name)}")
 
 
 def everyone(store: Store) -> list[User]:
@@ -115,19 +137,23 @@ def named(store: Store, name: str) -> User | None:
     return User.of(row) if row else None
 
 
-def issue(store: Store, user: User, purpose: Purpose, name: str = "") -> str:
-    token, now = secrets.token_urlsafe(32), datetime.now(UTC)
-    row = {"user_id": user.id, "purpose": purpose, "name": name}
+def issue(store: Store, user: User, purpose: Purpose, name: str = "", by: str | None = None) -> str:
+    """`by` is whoever asks for it, if that is not the user."""
+    by = by or user.name
     with store.writing() as db:
-        db.execute(tokens.delete().where(tokens.c.expires_at < now))
-        db.execute(
-            tokens.insert(), row | {"sha256": digest(token), "expires_at": now + LIFETIMES[purpose]}
-        )
         if purpose is Purpose.API:
-            _log(db, user.name, f"Made the API token {name}")
+            log_change(db, by, user, f"Made the API token “{name}” for {user.name}")
+        elif purpose is Purpose.ENTRY:
+            log_change(db, by, user, f"Made a link that logs in as {user.name}")
         elif purpose is Purpose.SESSION:
-            audit.log(db, user.name, Action.LOGGED_IN)
-    return token
+            audit.log(db, by, Action.LOGGED_IN)
+        return _issue(db, user, purpose, name)
+
+
+def log_out(store: Store, token: str) -> None:
+    if user := spend(store, token, Purpose.SESSION):
+        with store.writing() as db:
+            audit.log(db, user.name, Action.LOGGED_OUT)
 
 
 def holder(store: Store, token: str, purpose: Purpose) -> User | None:
@@ -156,11 +182,29 @@ def end_api_token(store: Store, user: User, sha256: str) -> None:
     ending = tokens.delete().filter_by(user_id=user.id, sha256=sha256).returning(tokens.c.name)
     with store.writing() as db:
         for name in db.scalars(ending).all():
-            _log(db, user.name, f"Ended the API token {name}")
+            log_change(db, user.name, user, f"Ended the API token “{name}”")
 
 
 def digest(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
+
+
+def log_change(db: sa.Connection, by: str, user: User, detail: str) -> None:
+    """Once at each of the user's sites, so that its admins see it and learn of no other site."""
+    for site in _places(user.sites):
+        audit.log(db, by, Action.CHANGED_ACCESS, detail=detail, site=site)
+
+
+def _places(sites: Sites) -> list[str | None]:
+    return [None] if sites is None else [*sorted(sites)]
+
+
+def _issue(db: sa.Connection, user: User, purpose: Purpose, name: str = "") -> str:
+    token, now = secrets.token_urlsafe(32), datetime.now(UTC)
+    row = {"sha256": digest(token), "user_id": user.id, "purpose": purpose, "name": name}
+    db.execute(tokens.delete().where(tokens.c.expires_at < now))
+    db.execute(tokens.insert(), row | {"expires_at": now + LIFETIMES[purpose]})
+    return token
 
 
 def _is_valid(token: str, purpose: Purpose) -> tuple[sa.ColumnElement[bool], ...]:
@@ -176,11 +220,3 @@ def _rights(role: Role, sites: Sites) -> dict[str, Any]:
     except ValueError as error:
         raise InvalidError(f"That is no site: {error}.") from error
     return {"role": role, "sites": listed}
-
-
-def _in_words(role: Role, sites: Sites) -> str:
-    return f"{role} for {'all sites' if sites is None else ', '.join(sorted(sites))}"
-
-
-def _log(db: sa.Connection, by: str, detail: str) -> None:
-    audit.log(db, by, Action.CHANGED_ACCESS, detail=detail)

@@ -14,7 +14,7 @@ from cxrelay.errors import CxrelayError, InvalidError
 from cxrelay_cloud.store import Store, audit
 from cxrelay_cloud.store.audit import Action
 from cxrelay_cloud.store.database.schema import failed_logins, tokens, users
-from cxrelay_cloud.store.users.accounts import Purpose, User, login_of
+from cxrelay_cloud.store.users.accounts import Purpose, User, guessed_at, log_change, login_of
 
 MIN_LENGTH = 10
 WINDOW = timedelta(minutes=10)
@@ -42,13 +42,12 @@ def set_hash(store: Store, user: User, password_hash: str) -> None:
         db.execute(
             tokens.delete().filter_by(user_id=user.id).where(tokens.c.purpose != Purpose.API)
         )
-        audit.log(db, user.name, Action.CHANGED_ACCESS, detail="Set a password")
+        log_change(db, user.name, user, "Set a password")
 
 
 def check(store: Store, name: str, password: str, address: str) -> User | None:
     """An unknown name takes as long to check as a known one, and is throttled the same way."""
-    # Hashed, as what is typed for a name is now and then a password.
-    by_name, by_address = store.secret(f"name {login_of(name)}"), store.secret(f"from {address}")
+    by_name, by_address = guessed_at(store, name), store.secret(f"from {address}")
     with _ONE_AT_A_TIME:
         now = datetime.now(UTC)
         is_recent = failed_logins.c.at > now - WINDOW

@@ -37,6 +37,12 @@ def upgrade() -> None:
         *_texts("site", "bundle", "proposal", "options"),
         sa.PrimaryKeyConstraint("site", "bundle"),
     )
+    op.create_table(
+        "submissions",
+        sa.Column("digest", sa.Text(), primary_key=True),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.Column("answer", sa.LargeBinary()),
+    )
     op.create_table("spot_checks", *_texts("site", "choice"), sa.PrimaryKeyConstraint("site"))
     op.create_table(
         "appearances",
