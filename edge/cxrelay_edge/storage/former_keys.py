@@ -55,7 +55,9 @@ def as_before(db: sqlite3.Connection, file: SourceFile, analysis: Analysis) -> A
     """The analysis, under the film's former key if it has one."""
     query = "SELECT key, features_sha256, bundle, written FROM former_keys WHERE name = ?"
     row = db.execute(query, [_hashed(file.name)]).fetchone()
-    return analysis.with_key(row[0]) if row and _is_same_film(file, analysis, *row[1:]) else analysis
+    return (
+        analysis.with_key(row[0]) if row and _is_same_film(file, analysis, *row[1:]) else analysis
+    )
 
 
 def _is_same_film(
