@@ -17,10 +17,13 @@ from pydicom.uid import ExplicitVRLittleEndian
 from pynetdicom import AE
 
 from benchmarks.rig import servers
-from cxrelay.settings.schema import Settings
+from cxrelay.network.link import Link
+from cxrelay.protocol.topics import Kind
+from cxrelay.settings.schema import BrokerSettings, Settings
 from cxrelay_cloud.store import open_store
 from cxrelay_cloud.store.backup import restore_backup, write_backup
 from cxrelay_cloud.store.cases import Rank
+from cxrelay_cloud.store.clinical import notices
 from tests.films import another_chest, dataset, dicom, saved
 from tests.processes import FULL_SIZE, cxrelay, json_lines, or_skip, results_in, wait_for
 from tests.stores import everything, judge, variant
@@ -176,8 +179,10 @@ def test_both_ends_agree_after_restores_of_either_at_random_moments(
             key = wait_for(lambda name=name: results_in(tmp_path).get(name), 600)["case"]
             (case,) = [each for each in everything(store) if each.key == key]
             verdicts[name] = judge(store, case, ["tuberculosis"], f"Turn {turn}").verdict.note
-        mosquitto.kill()  # a new connection brings a heartbeat, and that the verdict
-        mosquitto.start()
+            with Link(BrokerSettings(port=mosquitto.port), "dashboard", ["unused"]) as link:
+                wait_for(link.ready.is_set)
+                if notice := notices.pending(store, case):
+                    link.publish(case.address.topic(Kind.NOTICE), notice.pack())
         wait_for(lambda name=name: results_in(tmp_path).get(name, {}).get("verdict"), 600)
         time.sleep(rng.uniform(0, 0.5))
         edge.kill()
