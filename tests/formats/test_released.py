@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 from cxrelay.model.diagnosis import Diagnosis
 from cxrelay.protocol import vocabulary
-from cxrelay.protocol.messages import Features, PicturePiece, Reply
+from cxrelay.protocol.messages import WITHHELD, Features, PicturePiece, Reply
 from cxrelay.protocol.notices import Notice, Receipt
 from cxrelay.protocol.status import Heartbeat, News, Offline, Pong
 from cxrelay.protocol.topics import Identity, Kind
@@ -160,8 +160,30 @@ def test_the_device_opens_whole_and_carries_on(tmp_path):
 
         again = vocabulary.read_notice(message("notice-wants-picture"))
         receipt = outbox.take_notice(again)
-        assert receipt == Receipt.model_validate_json(message("receipt"))
+        assert receipt == Receipt.model_validate_json(message("receipt")).model_copy(
+            update={"fault": "no_picture", "withheld": True}
+        )
         assert outbox.files.unwritten() == []
+
+
+def test_no_picture_that_the_release_made_leaves_the_clinic(tmp_path):
+    with closing(Database(shutil.copytree(RELEASED / "device", tmp_path / "device"))) as database:
+        outbox = Outbox(database)
+        for case in (HELD, WAITING):
+            flagged = {"flagged": ["pneumonia"], "findings": {"pneumonia": 0.9}}
+            outbox.answer(case, Result(case=case, status="ok", headline="Pneumonia", **flagged))
+        for case in (CONFIRMED, AMENDED, WITHDRAWN, CHILD, REVISED, HELD, WAITING):
+            assert outbox.take_notice(Notice(case=case, number=2**50, wants_picture=True)).withheld
+            assert shows(outbox.exams.picture(case).webp, SMALL)
+
+        sent = []
+        while waiting := outbox.messages.waiting(1):
+            sent.append(piece := PicturePiece.unpack(waiting[0].payload))
+            outbox.messages.remove_picture(piece.case, waiting[0].lane, piece.number)
+        assert sent == [
+            PicturePiece(case, 0, 1, WITHHELD)
+            for case in (CONFIRMED, REVISED, WITHDRAWN, CHILD, HELD, WAITING)
+        ]
 
 
 @pytest.mark.parametrize("file", sorted((RELEASED / "messages").iterdir()), ids=lambda f: f.name)

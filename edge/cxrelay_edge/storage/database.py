@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cxrelay.errors import CxrelayError
+from cxrelay.protocol.messages import WITHHELD, PicturePiece
 from cxrelay_edge.storage.schema import MIGRATIONS
 
 FILE = "outbox.db"
@@ -36,6 +37,7 @@ class Database:
             (version,) = db.execute("PRAGMA user_version").fetchone()
             if version > len(MIGRATIONS):
                 raise CxrelayError(f"The outbox {path} was written by a newer cxrelay.")
+            db.create_function("withheld", 1, lambda key: PicturePiece(key, 0, 1, WITHHELD).pack())
             for number, step in enumerate(MIGRATIONS[version:], version + 1):
                 db.executescript(f"BEGIN; {step}; PRAGMA user_version = {number}; COMMIT")
             with db:

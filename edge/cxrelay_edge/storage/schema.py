@@ -71,6 +71,12 @@ MIGRATIONS = (
     ALTER TABLE exams RENAME COLUMN judged TO reviewed;
     ALTER TABLE studies RENAME TO cases;
 
+    -- Names may show on the pictures of format 1, so they are withheld (see `Pictures`).
+    UPDATE cases SET sharp = NULL;
+    DELETE FROM messages WHERE piece IS NOT NULL
+        AND id NOT IN (SELECT min(id) FROM messages GROUP BY key, lane);
+    UPDATE messages SET piece = 0, payload = withheld(key) WHERE piece IS NOT NULL;
+
     ALTER TABLE cases ADD COLUMN state TEXT NOT NULL DEFAULT 'answered';  -- see states.py
     UPDATE cases SET state = 'reviewed' WHERE json_extract(result, '$.verdict') IS NOT NULL;
     UPDATE cases SET state = iif(
