@@ -47,8 +47,9 @@ TYPEFACES = [
     *[("rus", "PT[SM]*"), ("ara", "KacstOne*"), ("hin", "Lohit-Devanagari*")],
 ]
 VALIDATION_TYPEFACES = [
-    ("eng", each)
-    for each in ("Cantarell-*", "Vollkorn-*", "Inconsolata*", "Jura-*", "Quicksand-*", "Tuffy*")
+    *[("eng", each) for each in ("Cantarell-*", "Vollkorn-*", "Inconsolata*", "Jura-*")],
+    *[("eng", "Quicksand-*"), ("eng", "Tuffy*"), ("rus", "Jura-*"), ("rus", "Vollkorn-*")],
+    *[("ara", "Amiri-*"), ("hin", "Gargi.ttf")],
 ]
 
 
@@ -189,7 +190,8 @@ def measure(
         "controls": min(names, CONTROLS),
     }
     figures |= {f"{name}_percent": 100 * statistics.fmean(each) for name, each in shares.items()}
-    figures["plain_lungs_hidden_at_most_percent"] = 100 * float(max(shares["plain_lungs_hidden"]))
+    for name in ("plain_lungs_hidden", "plain_mediastinum_hidden"):
+        figures[f"{name}_at_most_percent"] = 100 * float(max(shares[name]))
     read = words_read([cut for each in cuts.values() for cut in each])
     for (name, _), words_of_name in zip(cuts, batched(read, 2, strict=True), strict=True):
         figures[name] = figures.get(name, 0) + any(words_of_name)

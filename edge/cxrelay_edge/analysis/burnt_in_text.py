@@ -4,23 +4,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
 from cxrelay.runtime.litert import Model
+from cxrelay_edge.analysis.text_lines import SURE, Line, LogOdds, Mask, lines_in
 
 # It comes with this code and in no bundle, so that an upgrade protects every device.
 WEIGHTS = Path(__file__).with_name("text_finder.tflite")
-# The numbers below were chosen on the films of `python -m benchmarks.names --validation`.
+# The numbers in this file were chosen on the validation films and typefaces of `benchmarks.names`.
 # White writing over the heart or the belly is faint, so the lightest greys are spread out.
 TONE = np.interp(np.arange(256), (0, 210, 255), (0, 0.71, 1)).astype(np.float32)
-LIKELY, POSSIBLE = 0.8, 0.2  # probabilities of writing
-# A thin line of them is suspect at less, as false alarms are patches. It also costs little to hide.
-LIKELY_LINE, POSSIBLE_LINE = 0.27, 0.05
-MAX_DOUBT = 60  # the sum of the probabilities in the possible cells that still show
-
-Mask = NDArray[np.bool_]
+MIN_SCORE, MIN_SHORT_SCORE = -0.25, 0.5  # of what is hidden
+MIN_NAME = 8  # cells; a side marker or an electrode is shorter
+POSSIBLE = 0.2  # a probability of writing
+MAX_DOUBT = 100  # the sum of the probabilities in the possible cells that still show
 
 
 class Writing(NamedTuple):
@@ -37,31 +35,69 @@ class TextFinder:
         """Takes at most `side` pixels each way. Only what is `shown` can raise a doubt."""
         height, width = pixels.shape
         padding = (0, self.side - height), (0, self.side - width)
-        log_odds = self._model(TONE[np.pad(pixels, padding, "symmetric")])[..., 0]
-        chances, cell = 1 / (1 + np.exp(-log_odds)), self.side // len(log_odds)
+        square = TONE[np.pad(pixels, padding, "symmetric")]
+        log_odds = self._model(square)[..., 0]
+        cell = self.side // len(log_odds)
+        middles = np.s_[cell // 2 :: cell, cell // 2 :: cell]
+        shown = np.pad(shown, padding)[middles]
 
-        ridges = np.maximum(_ridges(chances), _ridges(chances.T).T)
-        possible = (chances > POSSIBLE) | (np.minimum(ridges, chances) > POSSIBLE_LINE)
-        likely = possible & ((chances > LIKELY) | (ridges > LIKELY_LINE))
-        # A name fades where it crosses bone, so the whole of a likely line is followed. Most
-        # lines run across, and reaching further that way closes the gaps between their words.
-        lines = dilated(_joined(likely, possible), (1, 0))
-        is_left = possible & ~lines & np.pad(shown, padding)[::cell, ::cell]
-        found = dilated(lines.repeat(cell, 0).repeat(cell, 1), (cell // 4, cell // 4))
-        return Writing(found[:height, :width], bool(chances[is_left].sum() <= MAX_DOUBT))
+        lines = [line for line in lines_in(log_odds, shown) if _is_writing(line)]
+        chances = 1 / (1 + np.exp(-log_odds))
+        found = _around_sure(lines, chances > POSSIBLE, shown).repeat(cell, 0).repeat(cell, 1)
+        for line in lines:
+            found |= line.whole(cell)
+        showing = shown & ~found[middles]
+        is_in_doubt = (
+            any(_is_large_and_faint(line, shown) for line in lines)
+            or chances[showing & (chances > POSSIBLE)].sum() > MAX_DOUBT
+            or _shows_a_line(self._from_afar(square), log_odds, showing)
+        )
+        return Writing(found[:height, :width], not is_in_doubt)
+
+    def _from_afar(self, square: NDArray[np.float32]) -> LogOdds:
+        """At half the size, for the largest letters. It is the mean of four mirror images."""
+        half = np.asarray(Image.fromarray(square).reduce(2))
+        four = self._model(np.pad(half, (0, len(half)), "symmetric"))[..., 0]
+        mean = (four + four[::-1] + four[:, ::-1] + four[::-1, ::-1]) / 4
+        corner = Image.fromarray(mean[: len(mean) // 2, : len(mean) // 2])
+        return np.asarray(corner.resize(mean.shape, Image.Resampling.BILINEAR))
 
 
-def _ridges(chances: NDArray[np.float32]) -> NDArray[np.float32]:
-    """How far each run of five cells across stands above those two rows higher and lower."""
-    runs = sliding_window_view(np.pad(chances, 2), 5, axis=1).mean(axis=-1)
-    return np.asarray(runs[2:-2] - np.maximum(runs[:-4], runs[4:]))
+def _is_writing(line: Line) -> bool:
+    return line.score > (MIN_SCORE if line.is_long else MIN_SHORT_SCORE)
 
 
-def _joined(seeds: Mask, within: Mask) -> Mask:
-    """The parts of `within` that reach a seed."""
-    while not np.array_equal(grown := dilated(seeds, (2, 1)) & within, seeds):
-        seeds = grown
-    return seeds
+def _around_sure(lines: list[Line], possible: Mask, shown: Mask) -> Mask:
+    """All that may be writing and touches a sure line, as lines often come in a block."""
+    joined = np.zeros_like(possible)
+    for line in lines:
+        if line.score > SURE and line.length >= MIN_NAME and _is_mostly(shown, line):
+            joined |= line.covers() & possible
+    while not np.array_equal(grown := dilated(joined, (2, 2)) & possible, joined):
+        joined = grown
+    return dilated(joined, (1, 0))
+
+
+def _is_mostly(shown: Mask, line: Line) -> bool:
+    """Not so the side markers, which reach in from the corners."""
+    return bool(shown[line.covers()].mean() > 0.8)
+
+
+def _is_large_and_faint(line: Line, shown: Mask) -> bool:
+    """Such writing is found only in part, and a person can read what is left of it."""
+    is_large = line.height >= 3 and line.length >= max(10, 3 * line.height)
+    is_faint = line.score > 2.5 and line.strength < 2.75
+    return is_large and is_faint and _is_mostly(shown, line)
+
+
+def _shows_a_line(from_afar: LogOdds, from_near: LogOdds, showing: Mask) -> bool:
+    """One that is plain from afar, or likely at both sizes."""
+    return any(
+        showing[cells := line.covers()].mean() > 0.4
+        and (line.strength > 2.5 or from_near[cells].mean() > -0.5)
+        for line in lines_in(from_afar, showing & (from_afar > 0))
+        if line.is_long and line.strength > 0 and _is_writing(line)
+    )
 
 
 def dilated(mask: Mask, reach: tuple[int, int]) -> Mask:

@@ -10,7 +10,8 @@ from cxrelay.imaging.framing import WHOLE, Frame, crop, stretch
 from cxrelay.imaging.image_file import image_file
 from cxrelay.model.bundle import Bundle
 from cxrelay.protocol.messages import MAX_PIECES, PIECE_BYTES
-from cxrelay_edge.analysis.burnt_in_text import Mask, TextFinder, dilated
+from cxrelay_edge.analysis.burnt_in_text import TextFinder, dilated
+from cxrelay_edge.analysis.text_lines import Mask
 
 MAX_BYTES, MAX_SHARP_BYTES = 12_000, MAX_PIECES * PIECE_BYTES
 SHARP_SIDE = 768

@@ -16,6 +16,7 @@ from cxrelay_edge.analysis.picture import (
     PictureMaker,
     Pictures,
 )
+from tests.edge.analysis.test_burnt_in_text import marked, pretend
 from tests.films import chest
 from tests.processes import or_skip
 from tests.stores import seven_findings
@@ -78,12 +79,10 @@ def test_a_reader_gets_the_names_only_while_nothing_is_hidden(data):
     assert figures["named_withheld_percent"] <= 10
 
 
-@pytest.mark.parametrize(("chance", "is_sent"), [(0.02, True), (0.5, False), (0.99, True)])
-def test_pictures_are_withheld_when_the_finder_cannot_decide(bundle, encoder, chance, is_sent):
-    make_pictures, chances = PictureMaker(bundle), np.full((64, 64), 0.001)
-    rows, columns = np.ogrid[-32:32, -32:32]
-    chances += chance * np.exp(-(rows**2 + columns**2) / 120)
-    make_pictures._find_text._model = lambda _: np.log(chances / (1 - chances))[..., None]
+@pytest.mark.parametrize(("log_odds", "is_sent"), [(1, False), (5, True)])
+def test_only_the_clinic_gets_a_picture_that_is_in_doubt(bundle, encoder, log_odds, is_sent):
+    make_pictures = PictureMaker(bundle)
+    pretend(make_pictures._find_text, near=marked((np.s_[30:34, 20:44], log_odds)))
     pictures = make_pictures(encoder.frame(Film(chest(900).astype(np.float32))))
     assert pictures.small
     assert (pictures.sharp is not None) == is_sent
