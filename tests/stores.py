@@ -17,11 +17,12 @@ from cxrelay.findings import FINDINGS, screen_names
 from cxrelay.imaging.framing import Preprocessing
 from cxrelay.model.bundle import Bundle, write_bundle
 from cxrelay.model.bundle_ids import STEM_FILES
+from cxrelay.protocol.follow_ups import FollowUp, Step
 from cxrelay.protocol.messages import PicturePiece
 from cxrelay.protocol.topics import Address, Identity, Kind
 from cxrelay_cloud.store import cases
 from cxrelay_cloud.store.cases import NewCase
-from cxrelay_cloud.store.clinical import pictures, reviews, worklist
+from cxrelay_cloud.store.clinical import follow_ups, labs, pictures, reviews, worklist
 from cxrelay_cloud.store.clinical.worklist import Filter
 from cxrelay_cloud.store.database import insert_new, schema
 
@@ -98,12 +99,29 @@ def withdraw(store, case):
     )
 
 
-def add_lab(store, case, finding, positive, test=""):
-    details = now(store, case)
-    change = reviews.LabResult(
-        revision=details.case.revision, finding=finding, positive=positive, test=test
+def add_lab(store, case, finding, outcome, test="", **more):
+    """`outcome` can also be whether it is positive, as in the first release's API."""
+    details, key = now(store, case), "positive" if isinstance(outcome, bool) else "outcome"
+    fields = {"finding": finding, key: outcome, "test": test} | more
+    labs.add(
+        store, details, "Reader", change := labs.LabResult(revision=details.case.revision, **fields)
     )
-    reviews.add_lab(store, details, "Reader", change)
+    return change.lab
+
+
+def strike_out(store, case, lab):
+    details = now(store, case)
+    change = labs.StrikingOut(revision=details.case.revision, lab=lab.id)
+    labs.strike_out(store, details, "Reader", change)
+
+
+def follow_up(store, case, *kinds, detail="", taken_on=None):
+    """As its clinic would send it."""
+    at, number = datetime.now(UTC), next(_numbers)
+    steps = [Step(id=f"{next(_numbers):08x}", kind=kind, at=at, detail=detail) for kind in kinds]
+    told = FollowUp(case=case.key, edition=number, taken_on=taken_on, steps=steps)
+    follow_ups.file(store, case.address, told)
+    return told
 
 
 def webp(side=80, seed=0):

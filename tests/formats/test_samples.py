@@ -52,6 +52,8 @@ def within(old, new):
     """A later release may add keys, and may lose or change none."""
     if isinstance(old, dict):
         return all(key in new and within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(within, old, new, strict=True))
     return old == new
 
 
