@@ -35,6 +35,8 @@ def add_piece(store: Store, address: Address, kind: Kind, piece: PicturePiece) -
             if _why_not_sent(db, case.id) != WITHHELD_WORDS:
                 device = f"Device {address.device}"
                 audit.log(db, device, Action.WITHHELD, Case.of(case), WITHHELD_WORDS)
+            if kind is Kind.SHARP:  # that answers the request for it
+                db.execute(cases.update().filter_by(id=case.id), {"wants_picture": False})
             return
         whose = {"case_id": case.id, "kind": kind}
         row = whose | {"number": piece.number, "total": piece.count, "content": piece.content}
