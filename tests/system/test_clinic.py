@@ -8,7 +8,7 @@ import ssl
 import subprocess
 from contextlib import closing
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
@@ -19,16 +19,19 @@ from playwright.sync_api import expect
 
 from cxrelay.network.link import Link
 from cxrelay.protocol.notices import Notice
+from cxrelay.protocol.status import Heartbeat
 from cxrelay.result import Verdict
 from cxrelay.settings.schema import BrokerSettings, Settings
 from cxrelay_cloud.store import open_store
+from cxrelay_cloud.store.fleet import devices, workers
 from cxrelay_edge.page.certificate import fingerprint, own_certificate
 from cxrelay_edge.storage.database import Database
 from cxrelay_edge.storage.outbox import Outbox
+from tests.dashboards import serving
 from tests.edge import cases
 from tests.films import another_chest, chest, dataset, dicom, saved
 from tests.processes import free_port, json_lines, listens, program, results_in, wait_for
-from tests.stores import everything, judge, now
+from tests.stores import NORTH, everything, judge, now
 
 STUDY = {"PatientName": "Doe^Jane", "PatientID": "77", "StudyInstanceUID": "1.2.3"}
 STUDY |= {"SeriesInstanceUID": "1.2.3.4"}
@@ -274,7 +277,7 @@ def test_off_loopback_the_page_is_served_over_https_with_a_certificate_that_is_k
 
 
 def test_a_corrected_film_shows_its_verdict_under_the_right_patient_and_a_child_goes_to_review(
-    start_edge, start_worker, page, tmp_path
+    start_edge, start_worker, page, axe, tmp_path
 ):
     start_worker()
     page.goto((edge := start_edge()).page)
@@ -295,6 +298,33 @@ def test_a_corrected_film_shows_its_verdict_under_the_right_patient_and_a_child_
         page.screenshot(path=tmp_path / "page.png", full_page=True)
         wait_for(lambda: "under_15" in now(store, case).standing.review_reasons)
         assert len(everything(store, state="all")) == 1
+        assert workers.listening(store)
+    page.evaluate(axe)
+    assert page.evaluate("axe.run()")["violations"] == []
+
+
+def test_the_fleets_page_blames_the_workers_and_not_a_fault_that_may_be_mended(
+    mosquitto, page, axe, tmp_path
+):
+    counts = dict.fromkeys(("backlog", "pictures_waiting", "refused_in_24_h", "free_mb"), 0)
+    then = datetime.now(UTC) - timedelta(minutes=4)
+    beat = Heartbeat(time=then, version="1", bundle="b", backend="cpu", faults=["Full"], **counts)
+    with (
+        open_store(Settings(state=tmp_path)) as store,
+        serving(Settings(), store, mosquitto) as site,
+    ):
+        workers.note_listening(store, then)
+        with store.writing() as db:
+            heard = {"last_contact": then, "heartbeat": beat.model_dump_json()}
+            devices.update(db, [NORTH], state="online", **heard)
+        page.goto(site.link(site.user("admin")))
+        page.goto(f"{site.url}fleet")
+        expect(page.locator("#devices")).to_contain_text("The workers are down")
+        expect(page.locator("tbody")).to_contain_text("Unknown")
+        expect(page.locator("tbody")).not_to_contain_text("Full")
+        page.screenshot(path=tmp_path / "page.png")
+        page.evaluate(axe)
+        assert page.evaluate("axe.run()")["violations"] == []
 
 
 def test_install_with_no_settings_makes_no_state_folder(start, tmp_path):

@@ -68,6 +68,8 @@ class Exam:
 
     @property
     def is_open(self) -> bool:
+        if self.result and self.result.is_corrected:  # its case's steps are another exam's
+            return self.progress.needs_attention
         return self.result is not None and self.progress.is_open(self.result)
 
     @cached_property

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cxrelay.protocol.follow_ups import StepKind
 from cxrelay.protocol.messages import Features
 from cxrelay.protocol.notices import Notice
 from cxrelay.result import Verdict
@@ -101,3 +102,12 @@ def test_an_age_corrected_to_a_childs_gives_a_childs_result(outbox, scores, is_a
     assert write(outbox)["a"] == decided(CHILD, scores)
     assert outbox.messages.backlog().pictures == 1
     assert outbox.follow_ups.unsent("", 1)[0].steps[-1].kind == "age_corrected_to_under_15"
+
+
+def test_wrong_details_are_not_kept_for_what_is_open_under_the_right_ones(outbox):
+    for patient in ("Wrong", "Right"):
+        send(outbox, patient, patient)
+    outbox.answer(A.case, decided(A, PASSES))
+    outbox.follow_ups.record(A.case, StepKind.SPUTUM_TAKEN)
+    is_open = {exam.name: exam.is_open for exam in outbox.exams.recent(600, 9, 9)}
+    assert is_open == {"Wrong": False, "Right": True}
