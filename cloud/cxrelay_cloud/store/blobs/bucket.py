@@ -50,13 +50,13 @@ class Bucket(Blobs):
                 return
             listing = self._s3.get_paginator("list_object_versions")
             pages = list(listing.paginate(Bucket=self._name, Prefix=key))
+            versions = [each for page in pages for each in page.get("Versions", [])]
+            markers = [each for page in pages for each in page.get("DeleteMarkers", [])]
             # The markers last, so that a failure brings no version back.
-            for kind in ("Versions", "DeleteMarkers"):
-                for each in (each for page in pages for each in page.get(kind, ())):
-                    if each["Key"] == key:
-                        self._s3.delete_object(
-                            Bucket=self._name, Key=key, VersionId=each["VersionId"]
-                        )
+            ids = [each["VersionId"] for each in versions if each["Key"] == key]
+            ids += [each["VersionId"] for each in markers if each["Key"] == key]
+            for version in ids:
+                self._s3.delete_object(Bucket=self._name, Key=key, VersionId=version)
 
     def __iter__(self) -> Iterator[str]:
         with self._using():
