@@ -44,17 +44,6 @@ CHANGE = {
 LAB = {key: CHANGE[key] for key in ("revision", "finding", "positive")}  # it takes no other key
 
 
-@pytest.fixture
-def settings(request, new_settings):
-    return new_settings(getattr(request, "param", "local"))
-
-
-@pytest.fixture
-def site(settings, store, mosquitto):
-    with serving(settings, store, mosquitto) as opened:
-        yield opened
-
-
 def call(browser, program, method, path, case_id):
     """As the route is meant to be called."""
     path = re.sub(r"\{\w+\}", str(case_id), path)

@@ -10,19 +10,7 @@ from cxrelay_cloud.dashboard.pages.once import OnceRoute
 from cxrelay_cloud.store import audit
 from cxrelay_cloud.store.database import schema
 from cxrelay_cloud.store.users import accounts
-from tests.dashboards import serving
 from tests.stores import add, now
-
-
-@pytest.fixture
-def settings(request, new_settings):
-    return new_settings(getattr(request, "param", "local"))
-
-
-@pytest.fixture
-def site(settings, store, mosquitto):
-    with serving(settings, store, mosquitto) as opened:
-        yield opened
 
 
 def test_every_form_is_guarded():
