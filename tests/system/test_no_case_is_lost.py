@@ -189,7 +189,8 @@ def test_both_ends_agree_after_restores_of_either_at_random_moments(
         time.sleep(rng.uniform(0, 0.5))
         edge.kill()
         if turn % 3 == 0:
-            worker.kill()
+            worker.process.terminate()  # after a kill, its processes write for a moment more
+            worker.process.wait()
             shutil.rmtree(cloud.state)
             restore_backup(cloud, backup, lambda _: None)
             worker = start_worker()
