@@ -116,7 +116,7 @@ def test_on_the_stem_a_recipe_writes_a_bundle_that_up_serves(recipe, films, star
     ports = "--port", 0, "--dicom-port", 0, "--page-port", 0
     up = start("up", "--bundle", bundle.folder, "--backend", "cpu", "--watch", "in", *ports)
     up.wait_for_output("Put films in")
-    (tmp_path / "in" / "new.png").write_bytes(film(99, "left"))
+    (tmp_path / "in" / "new.png").write_bytes(film(99, "clear"))
     result = wait_for(lambda: results_in(tmp_path).get("new.png"))
     assert (result["bundle"], list(result["probabilities"])) == (bundle.id, ["clear", "rest"])
     assert result["abnormality"] == pytest.approx(result["probabilities"]["rest"], abs=1e-4)
