@@ -124,10 +124,10 @@ def drift_alarms(found: list[Scored], before: float, after: float) -> int:
     looks = np.array([np.frombuffer(it.appearance, "<f2") for *_, it in found], float)
     scores = np.array([film.ensemble.abnormality for film, *_ in found])
     is_sick = np.array([film.truth.is_sick for film, *_ in found])
-    chances = np.repeat([before, after], [drift.MOST_PAST, drift.RECENT])
+    shares = np.repeat([before, after], [drift.MOST_PAST, drift.RECENT])
     alarms = 0
     for _ in range(DRIFT_CHECKS):
-        kinds, chosen = rng.random(len(chances)) < chances, np.empty(len(chances), int)
+        kinds, chosen = rng.random(len(shares)) < shares, np.empty(len(shares), int)
         for kind in (True, False):
             its = rng.permutation(np.flatnonzero(is_sick == kind))
             chosen[kinds == kind] = its[: np.count_nonzero(kinds == kind)]

@@ -128,7 +128,7 @@ def test_the_heat_lies_on_the_frame_that_was_scored_whatever_the_films_margins_a
     films = {
         "plain": plain,
         "margins": ImageOps.expand(plain, (500, 40, 30, 260), 255),
-        "wide": plain.resize((plain.width * 13 // 10, plain.height)),
+        "wide": plain.resize((plain.width * 145 // 100, plain.height)),
     }
     page.goto(up.entry)
     for name, pixels in films.items():

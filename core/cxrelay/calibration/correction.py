@@ -99,9 +99,9 @@ def _regression(inputs: Floats, is_case: Floats, weights: Floats, slopes: Floats
         return float(misfit + penalty @ (at - prior) ** 2 / 2)
 
     for _ in range(MAX_STEPS):
-        chances = sigmoid(inputs @ slopes)
-        gradient = (weights * (chances - is_case)) @ inputs + penalty * (slopes - prior)
-        scaled = inputs * np.sqrt(weights * chances * (1 - chances))[:, None]
+        probabilities = sigmoid(inputs @ slopes)
+        gradient = (weights * (probabilities - is_case)) @ inputs + penalty * (slopes - prior)
+        scaled = inputs * np.sqrt(weights * probabilities * (1 - probabilities))[:, None]
         step = np.linalg.solve(scaled.T @ scaled + np.diag(penalty), gradient)
         if gradient @ step < SETTLED:
             return np.asarray(slopes - step)

@@ -42,14 +42,14 @@ class TextFinder:
         shown = np.pad(shown, padding)[middles]
 
         lines = [line for line in lines_in(log_odds, shown) if _is_writing(line)]
-        chances = 1 / (1 + np.exp(-log_odds))
-        found = _around_sure(lines, chances > POSSIBLE, shown).repeat(cell, 0).repeat(cell, 1)
+        probabilities = 1 / (1 + np.exp(-log_odds))
+        found = _around_sure(lines, probabilities > POSSIBLE, shown).repeat(cell, 0).repeat(cell, 1)
         for line in lines:
             found |= line.whole(cell)
         showing = shown & ~found[middles]
         is_in_doubt = (
             any(_is_large_and_faint(line, shown) for line in lines)
-            or chances[showing & (chances > POSSIBLE)].sum() > MAX_DOUBT
+            or probabilities[showing & (probabilities > POSSIBLE)].sum() > MAX_DOUBT
             or _shows_a_line(self._from_afar(square), log_odds, showing)
         )
         return Writing(found[:height, :width], not is_in_doubt)
