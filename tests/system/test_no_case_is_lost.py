@@ -24,6 +24,7 @@ from cxrelay_cloud.store import open_store
 from cxrelay_cloud.store.backup import restore_backup, write_backup
 from cxrelay_cloud.store.cases import Rank
 from cxrelay_cloud.store.clinical import notices
+from cxrelay_cloud.store.clinical.pictures import why_not_sent
 from tests.films import another_chest, dataset, dicom, saved
 from tests.processes import FULL_SIZE, cxrelay, json_lines, or_skip, results_in, wait_for
 from tests.stores import everything, judge, variant
@@ -62,9 +63,11 @@ def assert_each_film_is_answered_and_stored_once(folder, count, *film_folders):
 
     assert by_film(written.values()) == by_film(direct)
     with open_store(Settings(state=folder / "cxrelay-state")) as store:
-        wait_for(
-            lambda: all(case.picture or case.rank is Rank.CLEAR for case in everything(store)), 600
-        )
+
+        def is_settled(case):
+            return case.rank is Rank.CLEAR or case.picture or why_not_sent(store, case)
+
+        wait_for(lambda: all(map(is_settled, everything(store))), 600)
 
 
 def test_cases_survive_three_kills_of_up(start, tmp_path):
