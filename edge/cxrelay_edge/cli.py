@@ -6,7 +6,6 @@ from pathlib import Path
 
 import click
 
-from cxrelay.errors import CxrelayError
 from cxrelay.model.bundle import Bundle
 from cxrelay.runtime.allocator import return_freed_memory
 from cxrelay.runtime.services import run_services
@@ -47,12 +46,9 @@ def doctor(settings: Settings) -> None:
     if not settings.model_fields_set:
         click.echo("                    All are at their defaults. Did you mean to give --config?")
     failed = 0
-    for name, check in Doctor(installed.with_installed_bundle(settings)).checks():
-        try:
-            click.echo(f"ok    {name:13} {check()}")
-        except CxrelayError as error:
-            click.echo(f"FAIL  {name:13} {error}")
-            failed += 1
+    for check, level, text in Doctor(installed.with_installed_bundle(settings)).outcomes():
+        click.echo(f"{level if level == 'ok' else level.upper():5} {check:13} {text}")
+        failed += level == "fail"
     if failed:
         raise click.ClickException(f"{failed} of the checks failed.")
 

@@ -7,12 +7,13 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from cryptography import x509
 from cryptography.x509.oid import NameOID
 from pydantic import ValidationError
 
-from cxrelay.errors import CxrelayError
+from cxrelay.errors import CxrelayError, explain
 from cxrelay.model.bundle import STEM, Bundle
 from cxrelay.model.bundle_copy import checked_files
 from cxrelay.model.diagnosis import Diagnoser
@@ -25,6 +26,7 @@ from cxrelay.settings.schema import Settings
 from cxrelay_edge.analysis.backends import open_stem
 from cxrelay_edge.analysis.encoder import open_encoder
 from cxrelay_edge.analysis.picture import PictureMaker
+from cxrelay_edge.disks import is_on_encrypted_disk
 from cxrelay_edge.health import Health
 from cxrelay_edge.results.pacs import STORED_AS, associate
 from cxrelay_hdl.compiler.program import compile_stem
@@ -37,18 +39,36 @@ EARLIEST = datetime(2027, 1, 1, tzinfo=UTC)  # this code is no older, so no true
 SET_THE_CLOCK = "Set the date, or turn on network time with `timedatectl set-ntp true`."
 
 
+class Outcome(NamedTuple):
+    """Its text comes from the settings and the bundle, and never from a film or its name."""
+
+    check: str
+    level: Literal["ok", "warn", "fail"]
+    text: str
+
+
+class RiskError(CxrelayError):
+    """The device works as it is, but should not be left so."""
+
+
 class Doctor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._pong: Pong | None = None
         self._offset = timedelta()
 
-    def checks(self) -> Iterator[tuple[str, Callable[[], str]]]:
-        for check in (self.bundle, self.backend, self.folders, self.disk, self.certificates):
-            yield check.__name__, check
-        yield from {"broker": self.broker, "worker": self.worker, "clock": self.clock}.items()
-        if self._settings.pacs:
-            yield "PACS", self.pacs
+    def outcomes(self, *, from_within: bool = False) -> Iterator[Outcome]:
+        """A device that asks from within already holds its backend and its link."""
+        in_use = (self.backend, self.broker, self.worker) if from_within else ()
+        for name, check in self._checks().items():
+            if check not in in_use:
+                yield _outcome(name, check)
+
+    def _checks(self) -> dict[str, Callable[[], str]]:
+        here = self.bundle, self.backend, self.folders, self.disk, self.encryption
+        link = self.certificates, self.broker, self.worker, self.clock
+        pacs = {"PACS": self.pacs} if self._settings.pacs else {}
+        return {check.__name__: check for check in (*here, *link)} | pacs
 
     def bundle(self) -> str:
         list(checked_files(self._bundle))
@@ -84,6 +104,14 @@ class Doctor:
                 f"{health.reserve_mb:,} MB. Free some space, or lower `keep_days`."
             )
         return f"{health.free_mb:,} MB are free."
+
+    def encryption(self) -> str:
+        if not is_on_encrypted_disk(_nearest(self._settings.state)):
+            raise RiskError(
+                "The state folder is not on an encrypted disk, so a thief could read patients' "
+                "names and films. Follow “Encrypt the disk” in the clinic's guide."
+            )
+        return "The state folder is on an encrypted disk."
 
     def certificates(self) -> str:
         broker, now = self._settings.broker, datetime.now(UTC)
@@ -183,6 +211,15 @@ def check_usable(bundle: Bundle, settings: Settings) -> None:
         Diagnoser(bundle, offline=True), PictureMaker(bundle), bundle.codec
     if settings.backend != "cpu":
         compile_stem(bundle.read(STEM), Geometry())
+
+
+def _outcome(name: str, check: Callable[[], str]) -> Outcome:
+    try:
+        return Outcome(name, "ok", check())
+    except CxrelayError as error:
+        return Outcome(name, "warn" if isinstance(error, RiskError) else "fail", str(error))
+    except OSError as error:
+        return Outcome(name, "fail", explain(error))
 
 
 def _nearest(folder: Path) -> Path:

@@ -72,3 +72,10 @@ def test_another_devices_certificate_is_named(tmp_path):
     settings = Settings(site="North", device="room 2", broker=BrokerSettings(certificate=pem))
     with pytest.raises(CxrelayError, match="is for North/room 1"):
         doctor.Doctor(settings).certificates()
+
+
+def test_a_state_folder_that_is_not_encrypted_is_a_warning_and_no_failure():
+    outcomes = doctor.Doctor(Settings(state="/dev/shm/not yet made")).outcomes(from_within=True)
+    levels = {check: level for check, level, _ in outcomes}
+    assert levels.pop("encryption") == "warn"
+    assert levels == dict.fromkeys(("bundle", "folders", "disk", "certificates", "clock"), "ok")
