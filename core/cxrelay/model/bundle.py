@@ -33,6 +33,7 @@ HEAD_STACKER = "head-stacker.tflite"
 OOD_REFERENCE = "familiar.npy"
 PROFILE = "profile.json"
 MODEL_CARD = "MODEL_CARD.md"
+ON_DEVICES = (VIEW_CHECK, LUNG_FINDER, STEM, TABLES, HEAD, HEAD_STACKER, OOD_REFERENCE, PROFILE)
 
 
 def member_file(name: str) -> str:

@@ -1,11 +1,11 @@
-"""Moving a bundle whole, between folders, devices and the cloud's store."""
+"""Moving a bundle between folders, devices and the cloud's store."""
 
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from cxrelay.errors import CxrelayError
-from cxrelay.model.bundle import MANIFEST, MODEL_CARD, PROFILE, Bundle, write_bundle
+from cxrelay.model.bundle import MANIFEST, MODEL_CARD, ON_DEVICES, PROFILE, Bundle, write_bundle
 from cxrelay.model.profile import Profile
 from cxrelay.runtime.files import exists, is_file, write_durably
 
@@ -19,6 +19,12 @@ def checked_files(bundle: Bundle) -> Iterator[tuple[str, bytes]]:
     if is_file(card := bundle.folder / MODEL_CARD):
         yield MODEL_CARD, card.read_bytes()
     yield MANIFEST, bundle.stored_manifest
+
+
+def device_files(bundle: Bundle) -> dict[str, bytes]:
+    """Those of `checked_files` that a device uses, which may be all that it has."""
+    names = [name for name in ON_DEVICES if name in bundle.manifest.sha256]
+    return {name: bundle.read(name) for name in names} | {MANIFEST: bundle.stored_manifest}
 
 
 def copy_bundle(bundle: Bundle, folder: Path) -> Bundle:

@@ -34,6 +34,11 @@ def _key(name: str, kind: Any, refers_to: str | None = None) -> sa.Column[Any]:
     return sa.Column(name, kind, *links, primary_key=True, autoincrement=name == "id")
 
 
+def _by_age(name: str, condition: str) -> sa.Index:
+    where = sa.text(condition)
+    return sa.Index(name, "site", "received_at", sqlite_where=where, postgresql_where=where)
+
+
 facts = sa.Table("facts", metadata, _key("name", sa.Text), _needed("value", sa.Text))
 
 # Narrow, so that lists and sums read little. An erased case keeps its row, to stay erased.
@@ -74,6 +79,9 @@ cases = sa.Table(
     sa.Column("found", sa.Text),  # as `flagged`; NULL while the model's result stands
     _needed("asks_for_sputum", sa.Boolean, "0"),  # whatever has been tested since
     _needed("is_alert", sa.Boolean, "0"),  # no clinician has acted on its positive lab result
+    # When the site's time for keeping each ran out
+    sa.Column("features_deleted_at", Time),
+    sa.Column("picture_deleted_at", Time),
     sa.UniqueConstraint("key", "site", "device", name="one_case_a_key"),
     sa.Index("cases_by_urgency", "state", "rank", "id"),
     sa.Index("cases_by_site_and_urgency", "site", "state", "rank", "id"),
@@ -86,6 +94,8 @@ cases = sa.Table(
         *("site", "week", "state", "rank", "agreed", "waited_s", "day", "asks_for_sputum"),
     ),
     sa.Index("cases_alerted", "is_alert", "id"),
+    _by_age("cases_with_features", "features_deleted_at IS NULL"),
+    _by_age("cases_with_picture", "picture IS NOT NULL"),
 )
 
 diagnoses = sa.Table(
@@ -195,6 +205,15 @@ proposals = sa.Table(
 
 spot_checks = sa.Table("spot_checks", metadata, _key("site", sa.Text), _needed("choice", sa.Text))
 
+# How many days a site's features and pictures are kept. NULL, or no row, is for ever.
+retention = sa.Table(
+    "retention",
+    metadata,
+    _key("site", sa.Text),
+    sa.Column("features_days", sa.Integer),
+    sa.Column("pictures_days", sa.Integer),
+)
+
 # Of each device's last few hundred films, to watch for drift.
 appearances = sa.Table(
     "appearances",
@@ -216,6 +235,21 @@ servings = sa.Table(
     _key("site", sa.Text),
     _key("stem", sa.Text),
     _needed("bundle", sa.Text),
+)
+
+# What `cxrelay rollout` has signed. An empty site or device stands for all.
+orders = sa.Table(
+    "orders",
+    metadata,
+    _key("number", sa.BigInteger),
+    _needed("site", sa.Text),
+    _needed("device", sa.Text),
+    _needed("bundle", sa.Text),
+    _needed("is_rollback", sa.Boolean),
+    _needed("parcel", sa.Text),
+    _needed("size", sa.Integer),
+    _needed("at", Time),
+    _needed("is_announced", sa.Boolean, "0"),  # to the devices that were online
 )
 
 devices = sa.Table(

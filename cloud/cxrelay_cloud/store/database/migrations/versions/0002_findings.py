@@ -1,6 +1,6 @@
 """Sites' profiles, spot checks, drift, and the screening loop: lab results and clinics' steps.
 
-Rows can also hold findings and bundles of format 2.
+It also adds rollouts and retention. Rows can now hold findings and bundles of format 2.
 """
 
 import hashlib
@@ -57,6 +57,38 @@ def upgrade() -> None:
     _add_follow_ups()
     _keep_every_lab_result()
     _fill_standings()
+    _add_orders()
+    _add_retention()
+
+
+def _add_orders() -> None:
+    op.create_table(
+        "orders",
+        sa.Column("number", sa.BigInteger(), autoincrement=False, primary_key=True),
+        *_texts("site", "device", "bundle", "parcel"),
+        sa.Column("is_rollback", sa.Boolean(), nullable=False),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        _flag("is_announced"),
+    )
+
+
+def _add_retention() -> None:
+    op.create_table(
+        "retention",
+        sa.Column("site", sa.Text(), primary_key=True),
+        sa.Column("features_days", sa.Integer()),
+        sa.Column("pictures_days", sa.Integer()),
+    )
+    op.add_column("cases", sa.Column("features_deleted_at", sa.DateTime()))
+    op.add_column("cases", sa.Column("picture_deleted_at", sa.DateTime()))
+    for name, where in (
+        ("cases_with_features", sa.text("features_deleted_at IS NULL")),
+        ("cases_with_picture", sa.text("picture IS NOT NULL")),
+    ):
+        op.create_index(
+            name, "cases", ["site", "received_at"], sqlite_where=where, postgresql_where=where
+        )
 
 
 def _add_reconciliation() -> None:
