@@ -17,6 +17,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from cxrelay.network.link import Link
+from cxrelay_cloud.store import Store
+from cxrelay_cloud.worker.fleet_metrics import FleetCollector
 
 STUCK_S = 120
 
@@ -43,12 +45,13 @@ def note_step(link: Link, *, has_store: bool) -> None:
     DROPPED.inc(link.inbox.take_dropped())
 
 
-def endpoints() -> Starlette:
+def endpoints(store: Store) -> Starlette:
     registry = CollectorRegistry()
     MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
 
     def metrics(_: Request) -> Response:
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+        text = generate_latest(registry) + generate_latest(FleetCollector(store))
+        return Response(text, media_type=CONTENT_TYPE_LATEST)
 
     def health(_: Request) -> Response:
         parts = {

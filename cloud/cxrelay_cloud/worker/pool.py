@@ -44,9 +44,10 @@ def run_pool(settings: Settings) -> None:
         for process in pool:
             process.start()
         try:
-            server = WebServer(metrics.endpoints(), listener)
-            log.info("%d processes work. Health: %shealthz", len(pool), server.url)
-            was_told = run_services(partial(_until_one_ends, pool), server.run)
+            with open_store(settings, wait=True) as store:
+                server = WebServer(metrics.endpoints(store), listener)
+                log.info("%d processes work. Health: %shealthz", len(pool), server.url)
+                was_told = run_services(partial(_until_one_ends, pool), server.run)
         finally:
             for process in pool:
                 process.terminate()
