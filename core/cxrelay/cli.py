@@ -40,6 +40,8 @@ SUBCOMMANDS = {
     "publish": Subcommand("cxrelay_cloud.cli:publish", "cloud", "Give the workers a bundle."),
     "findings": Subcommand("cxrelay.model.cli:findings", "edge", "Choose the findings to name."),
     "install": Subcommand("cxrelay_edge.cli:install", "edge", "Change a device's bundle."),
+    "backup-device": Subcommand("cxrelay_edge.cli:backup_device", "edge", "Save a device's state."),
+    "restore-device": Subcommand("cxrelay_edge.cli:restore_device", "edge", "Fill a new device."),
     "rescore": Subcommand("cxrelay_cloud.cli:rescore", "cloud", "Diagnose stored cases anew."),
     "backup": Subcommand("cxrelay_cloud.cli:backup", "cloud", "Save the cloud to one file."),
     "restore": Subcommand("cxrelay_cloud.cli:restore", "cloud", "Fill a new cloud from a backup."),

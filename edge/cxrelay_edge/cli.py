@@ -1,4 +1,4 @@
-"""`cxrelay edge`, `doctor` and `install`"""
+"""`cxrelay edge`, `doctor`, `install`, `backup-device` and `restore-device`"""
 
 import logging
 from functools import partial
@@ -9,6 +9,7 @@ import click
 from cxrelay.model.bundle import Bundle
 from cxrelay.runtime.allocator import return_freed_memory
 from cxrelay.runtime.services import run_services
+from cxrelay.settings.loading import load_settings
 from cxrelay.settings.options import BUNDLE, config_option
 from cxrelay.settings.schema import Settings
 from cxrelay_edge.analysis import installed
@@ -70,3 +71,38 @@ def install(bundle: Path | None, rollback: bool, settings: Settings) -> None:
     else:
         choice = installed.roll_back(settings)
     click.echo(f"The bundle of {settings.state} is now {choice.current}. It was {choice.previous}.")
+
+
+@click.command("backup-device")
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--new-key", is_flag=True, help="Make and print the key that opens its backups.")
+@click.option(
+    "--config",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    envvar="CXRELAY_CONFIG",
+    help="The device's settings. The backup holds a copy.",
+)
+def backup_device(file: Path, new_key: bool, config: Path | None) -> None:
+    """Save the device's cases and names to FILE, encrypted. It may run beside the device."""
+    from cxrelay_edge import backup
+
+    key = backup.new_key() if new_key else None
+    saved = backup.write_backup(load_settings(config), file, config=config, key=key)
+    click.echo(f"Saved {saved.cases:,} cases of {saved.device} at {saved.site} to {file}.")
+    if key:
+        click.echo("Only this key opens it, and the backups after it. It is not shown again.")
+        click.echo(f"Keep it away from the device and the stick:\n\n{key}")
+
+
+@click.command("restore-device")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@config_option
+def restore_device(file: Path, settings: Settings) -> None:
+    """Give a new device the cases and names in FILE. It reads the key from standard input."""
+    from cxrelay_edge import backup
+
+    saved, former = backup.restore_backup(settings, file, click.prompt("The backup's key"))
+    click.echo(f"Restored {saved.cases:,} cases, as they were on {saved.made:%Y-%m-%d %H:%M} UTC.")
+    if former:
+        click.echo(f"The old device's settings are in {former}. Copy those that you had added.")
+    click.echo("Then start the device. The cloud sends the verdicts that have come since.")

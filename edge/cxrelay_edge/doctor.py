@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from cxrelay.errors import CxrelayError, explain
 from cxrelay.model.bundle import STEM, Bundle
-from cxrelay.model.bundle_copy import checked_files
+from cxrelay.model.bundle_copy import device_files
 from cxrelay.model.diagnosis import Diagnoser
 from cxrelay.network.connection import tls_context
 from cxrelay.network.link import Link
@@ -71,7 +71,7 @@ class Doctor:
         return {check.__name__: check for check in (*here, *link)} | pacs
 
     def bundle(self) -> str:
-        list(checked_files(self._bundle))
+        device_files(self._bundle)
         Diagnoser(self._bundle, offline=True)  # which gives the head its known-answer test
         return f"{self._bundle.id} is whole."
 
@@ -206,7 +206,7 @@ class Doctor:
 
 def check_usable(bundle: Bundle, settings: Settings) -> None:
     """Raises if a device could not start with the bundle. A running device keeps its board."""
-    list(checked_files(bundle))
+    device_files(bundle)
     with open_encoder(bundle, "cpu"):
         Diagnoser(bundle, offline=True), PictureMaker(bundle), bundle.codec
     if settings.backend != "cpu":
