@@ -22,7 +22,8 @@ from cxrelay_training.data.batches import Batches
 from cxrelay_training.data.dataset import NORMAL
 from cxrelay_training.data.frames import Frames, Pixels
 from cxrelay_training.data.training_set import read_training_set
-from cxrelay_training.fitting.pipeline import SETTINGS, BundleJob
+from cxrelay_training.fitting.pipeline import BundleJob
+from cxrelay_training.fitting.stem_job import SETTINGS
 from cxrelay_training.fitting.teacher import Teacher
 from cxrelay_training.loop import Batch, progress
 from cxrelay_training.recipe import BundleRecipe, Stage, read_recipe

@@ -4,9 +4,11 @@ import pytest
 from cxrelay.model.decision import high_findings, is_abnormal, needs_sputum_test
 from cxrelay.model.scoring import Prediction
 from cxrelay_training.thresholds import (
+    Evidence,
     ScoredFilm,
     evidence_for_names,
     for_any_site,
+    to_name,
 )
 
 FINDINGS = ("covid", "pneumonia", "tuberculosis")
@@ -65,3 +67,13 @@ def test_a_name_needs_a_good_auc_on_enough_cases_of_one_unseen_source():
     unseen += films("tuberculosis", 30, 2, "b") + films("covid", 90, 3, "b", evidence=0.2)
     unseen += films("pneumonia", 29, 4, "b") + films("pneumonia", 29, 5, "c")
     assert [each.finding for each in evidence_for_names(unseen) if each.holds] == ["tuberculosis"]
+
+
+def test_a_name_is_inherited_only_where_no_unseen_source_could_try_it():
+    evidence = [
+        Evidence("covid", "b", 30, 0.79),
+        Evidence("pneumonia", "b", 30, 0.8),
+        Evidence("tuberculosis", "b", 29, 0.5),
+    ]
+    assert to_name(FINDINGS, evidence) == ["pneumonia"]
+    assert to_name(FINDINGS, evidence, ["covid", "tuberculosis"]) == ["pneumonia", "tuberculosis"]

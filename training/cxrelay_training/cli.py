@@ -16,7 +16,15 @@ from cxrelay.runtime.native_logs import without_native_logs
 from cxrelay_training.data import dataset, training_set
 from cxrelay_training.data.dataset import Example
 from cxrelay_training.data.folds import FOLDS, make_folds, write_folds
-from cxrelay_training.recipe import RECIPES, BundleRecipe, Ensemble, Textures, read_recipe
+from cxrelay_training.recipe import (
+    RECIPES,
+    BundleRecipe,
+    Ensemble,
+    FineTuning,
+    StemRecipe,
+    Textures,
+    read_recipe,
+)
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 EXISTING = click.Path(exists=True, path_type=Path)
@@ -31,8 +39,8 @@ EXISTING = click.Path(exists=True, path_type=Path)
     "name",
     type=click.Choice(RECIPES),
     default="standard",
-    help="`standard` makes a bundle, and `trial` only shows that the data trains. The rest are "
-    "published systems.",
+    help="`standard` makes a bundle, `fine-tune` trains one further, and `trial` only shows that "
+    "the data trains. The rest are published systems.",
 )
 @click.option(
     "--set",
@@ -40,6 +48,13 @@ EXISTING = click.Path(exists=True, path_type=Path)
     metavar="KEY=VALUE",
     multiple=True,
     help="Change the recipe, such as second.stem.epochs=5 or members=vgg16,resnet50.",
+)
+@click.option(
+    "--from",
+    "parent",
+    metavar="BUNDLE",
+    type=FOLDER,
+    help="The bundle that the recipe fine-tune trains further.  [default: the shipped one]",
 )
 @click.option(
     "--on-stem",
@@ -80,7 +95,7 @@ EXISTING = click.Path(exists=True, path_type=Path)
     help="Take pretrained weights from this folder, and from no hub.",
 )
 @click.option(
-    "--random-weights", is_flag=True, help="Pretrained from random weights where none can be had."
+    "--random-weights", is_flag=True, help="Start from random weights where none can be had."
 )
 @click.option(
     "--checkpoints", type=FOLDER, help="Where a run resumes from.  [default: OUT.checkpoints]"
@@ -94,6 +109,7 @@ def train(
     replace: bool,
     name: str,
     changes: tuple[str, ...],
+    parent: Path | None,
     on_stem: Path | None,
     labels: str | None,
     normal: str | None,
@@ -110,16 +126,23 @@ def train(
     Run the same command again to carry on after an interruption.
     """
     recipe = read_recipe(name, changes)
-    is_paper = not isinstance(recipe, BundleRecipe)
+    is_paper, is_tuning = not isinstance(recipe, StemRecipe), isinstance(recipe, FineTuning)
+    if parent and not is_tuning:
+        raise click.UsageError("--from goes with --recipe fine-tune.")
+    if is_tuning and (leave_out or folds):
+        raise click.UsageError(
+            "--leave-out and --folds do not go with fine-tune, whose bundle may have trained on "
+            "those films. Keep a source out with --unseen."
+        )
     if on_stem and not is_paper:
         raise click.UsageError(f"--on-stem goes with a published recipe: {name} trains a stem.")
     if is_paper and (views or unseen):
-        raise click.UsageError("--views and --unseen go with the recipes standard and trial.")
+        raise click.UsageError("--views and --unseen do not go with a published recipe.")
     if isinstance(recipe, Textures) and on_stem:
         raise click.UsageError("CT is for research: the relay refuses it, so it has no stem.")
     if ungrouped and not folds:
         raise click.UsageError("--ungrouped goes with --folds.")
-    base = Bundle(bundle_folder(on_stem)) if on_stem else None
+    base = Bundle(bundle_folder(named)) if (named := on_stem or parent) else None
     is_research = is_paper and not on_stem
     _check_out(out, FOLDS if folds else RUN_MANIFEST if is_research else MANIFEST, replace)
 
@@ -130,7 +153,7 @@ def train(
     examples, unseen_films = training_set.set_unseen_aside(examples, unseen, wanted)
     examples = training_set.checked_for_training(examples, dataset.in_words(data))
     other_views = training_set.read_views(views)
-    if leave_out or not is_paper:
+    if leave_out or isinstance(recipe, BundleRecipe):
         leave_out = training_set.source_to_leave_out(examples, leave_out, wanted)
     if is_paper:
         examples = [each for each in examples if each.source != leave_out]
@@ -144,11 +167,14 @@ def train(
     for folder, seen in [(out / fold.name, fold.seen) for fold in parts] or [(out, examples)]:
         make_folder(folder)
         job = options | {split: _of_split(seen, split) for split in ("train", "val")}
-        if isinstance(recipe, BundleRecipe):
-            job |= {"views": other_views, "left_out": leave_out, "unseen": unseen_films}
-            _make_bundle(job, recipe, folder)
-        else:
-            _follow_paper(job, name, recipe, base, folder)
+        for_stems = {"views": other_views, "unseen": unseen_films}
+        match recipe:
+            case BundleRecipe():
+                _make_bundle(job | for_stems | {"left_out": leave_out}, recipe, folder)
+            case FineTuning():
+                _fine_tune(job | for_stems | {"parent": base or Bundle()}, recipe, folder)
+            case _:
+                _follow_paper(job, name, recipe, base, folder)
     if parts:
         write_folds(out, parts)
     films = list(map(str, data)) if folds or _of_split(examples, "test") else ["OTHER-FILMS"]
@@ -182,9 +208,10 @@ def _check_out(out: Path, manifest: str, replace: bool) -> None:
             )
 
 
-# These two import Keras themselves, so that faults in the data show without that wait.
+# These import Keras themselves, so that faults in the data show without that wait.
 def _make_bundle(job: dict[str, Any], recipe: BundleRecipe, out: Path) -> None:
-    from cxrelay_training.fitting.pipeline import TRIAL_NOTE, BundleJob
+    from cxrelay_training.fitting.pipeline import BundleJob
+    from cxrelay_training.fitting.stem_job import TRIAL_NOTE
 
     run = BundleJob(recipe=recipe, **job)
     without = Path(f"{out.resolve()}.left-out")
@@ -194,6 +221,12 @@ def _make_bundle(job: dict[str, Any], recipe: BundleRecipe, out: Path) -> None:
     click.echo(f"Wrote bundle {bundle.id} to {out}.")
     if bundle.manifest.purpose == "trial":
         click.echo(TRIAL_NOTE)
+
+
+def _fine_tune(job: dict[str, Any], recipe: FineTuning, out: Path) -> None:
+    from cxrelay_training.fitting.pipeline import FineTuningJob
+
+    click.echo(f"Wrote bundle {FineTuningJob(recipe=recipe, **job).write_bundle(out).id} to {out}.")
 
 
 def _follow_paper(

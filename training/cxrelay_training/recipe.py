@@ -41,35 +41,50 @@ class Stage(Table):
     batch: int = Field(32, ge=8)
 
 
-class Round(Table):
-    teacher: Stage
+class Plan(Table):
     stem: Stage
     members: Stage
-    hint: Weight  # of copying the first teacher's inner layers, against that of the truth
-    distillation: Weight  # of copying the teachers' maps
+    distillation: Weight  # of copying a teacher's maps, against that of the truth
     label_weight: Weight = 1  # of the labels' loss, for the stem and the members
     dead_cost: Weight = 0  # wakes the channels that the cost of non-zeros has switched off
 
 
-class BundleRecipe(Table):
-    """Teachers, then a stem and a head that learn from them, then members on that stem."""
+class Round(Plan):
+    teacher: Stage
+    hint: Weight  # of copying the first teacher's inner layers
 
-    kind: Literal["bundle"]
+
+class StemRecipe(Table):
+    """What every recipe says that writes a bundle with a stem of its own."""
+
     purpose: Purpose = Field("general", repr=False)  # no checkpoint depends on it
-    teachers: tuple[str, ...] = Field(min_length=1)  # the first also gives hints
-    teacher_rates: dict[str, Positive]  # the share of the rate, for those that need a lower one
-    teacher_side: int = Field(ge=32, le=1024, multiple_of=32)
-    members: tuple[str, ...] = Field(min_length=1)
     focus: dict[str, Weight]  # the members that learn by focal loss, each with its exponent
-    echoes: Count  # how often a student learns from each batch that the teachers have read
     lung_steps: Count
     view_check_steps: Count
     byte_budget: Positive  # for the mean of the coded features; a message adds 38 bytes
     byte_cost: Weight
     nonzero_budget: Weight  # free below this, or the stem goes on to switch channels off
     nonzero_cost: Weight
+
+
+class BundleRecipe(StemRecipe):
+    """Teachers, then a stem and a head that learn from them, then members on that stem."""
+
+    kind: Literal["bundle"]
+    teachers: tuple[str, ...] = Field(min_length=1)  # the first also gives hints
+    teacher_rates: dict[str, Positive]  # the share of the rate, for those that need a lower one
+    teacher_side: int = Field(ge=32, le=1024, multiple_of=32)
+    members: tuple[str, ...] = Field(min_length=1)
+    echoes: Count  # how often a student learns from each batch that the teachers have read
     first: Round  # leaves one source out
     second: Round  # carries on with them all
+
+
+class FineTuning(StemRecipe):
+    """Another bundle's stem and head, and then its members, trained further."""
+
+    kind: Literal["fine-tuning"]
+    plan: Plan
 
 
 class Head(Table):
@@ -129,9 +144,10 @@ class Textures(PaperRecipe):
     selected: float = Field(gt=0, le=1)  # the share of the clusters that is kept
 
 
-type Recipe = BundleRecipe | Ensemble | Textures
+type Recipe = BundleRecipe | FineTuning | Ensemble | Textures
 KINDS: dict[str, type[Recipe]] = {
     "bundle": BundleRecipe,
+    "fine-tuning": FineTuning,
     "networks": Ensemble,
     "textures": Textures,
 }

@@ -1,7 +1,7 @@
 """Screening thresholds, and which findings a bundle may name, from films whose truth is known."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -106,6 +106,15 @@ def evidence_for_names(unseen: Films) -> list[Evidence]:
                 (area,) = auc(np.ones((1, len(scores))), truth, scores)
                 found.append(Evidence(finding, films[0].source, len(cases), float(area)))
     return found
+
+
+def to_name(
+    findings: Sequence[str], evidence: Sequence[Evidence], named_before: Collection[str] = ()
+) -> list[str]:
+    """Those that held at an unseen hospital, and those named before that none could try."""
+    held = {each.finding for each in evidence if each.holds}
+    tried = {each.finding for each in evidence if each.cases >= MIN_CASES}
+    return [each for each in findings if each in held | (set(named_before) - tried)]
 
 
 def _sick_beside_normal(films: Films) -> Films:

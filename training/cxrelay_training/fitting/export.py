@@ -17,7 +17,7 @@ from cxrelay.model.scoring import Prediction, pool
 from cxrelay.runtime.litert import Model
 from cxrelay_training.data.frames import NO_LABEL, UNKNOWN, Frames
 from cxrelay_training.fitting.stacking import fit_stacker
-from cxrelay_training.fitting.stages import Networks
+from cxrelay_training.fitting.student import Student
 from cxrelay_training.models import convert
 from cxrelay_training.thresholds import ScoredFilm
 
@@ -41,7 +41,7 @@ class Export:
     """Stackers and thresholds learn from the int8 models, errors of rounding and all."""
 
     def __init__(
-        self, networks: Networks, train: Frames, val: Frames, outputs: Outputs, checkpoint: Path
+        self, networks: Student, train: Frames, val: Frames, outputs: Outputs, checkpoint: Path
     ) -> None:
         self._networks, self._outputs, self._val = networks, outputs, val
         sample = train[np.random.default_rng(0).permutation(len(train))[:SAMPLE_FILMS]]
@@ -54,6 +54,7 @@ class Export:
         self.files[bundle.TABLES] = _npy(fit_tables(features))
         self.files[bundle.OOD_REFERENCE] = _npy(fit_reference(features, held_out))
 
+        self.members = tuple(networks.members)
         self._readers = networks.members | {"head": networks.head}
         self._models = []
         for name, reader in self._readers.items():
@@ -70,7 +71,12 @@ class Export:
     def scored(self, frames: Frames | None) -> Scored:
         if not frames:
             return Scored([], [])
-        logits = self._val_logits if frames is self._val else self._logits(self._features(frames))
+        return self._scored(frames, self._logits(self._features(frames)))
+
+    def scored_val(self) -> Scored:
+        return self._scored(self._val, self._val_logits)
+
+    def _scored(self, frames: Frames, logits: NDArray[np.float32]) -> Scored:
         return Scored(
             *(
                 scored_films(frames, self._outputs, map(Model(self.files[stacker]), votes))

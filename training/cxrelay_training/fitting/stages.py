@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import keras
-from keras import layers
 
 from cxrelay.imaging.framing import Preprocessing
 from cxrelay.model.manifest import Outputs
 from cxrelay_training.data.batches import Batches
 from cxrelay_training.fitting.losses import Activations, Losses, Truth, hint_error
+from cxrelay_training.fitting.student import Student
 from cxrelay_training.fitting.teacher import Teacher, committee
 from cxrelay_training.loop import Batch, Muon, Objective, Tensor, Terms, fit
 from cxrelay_training.models import networks
@@ -18,8 +18,8 @@ from cxrelay_training.models.backbones import Pretrained
 from cxrelay_training.recipe import BundleRecipe, Round, Stage
 
 
-class Networks:
-    """All that reads a frame for disease. A second round carries on from the first."""
+class Networks(Student):
+    """A student and its teachers. A second round carries on from the first."""
 
     def __init__(
         self,
@@ -28,26 +28,17 @@ class Networks:
         settings: Preprocessing,
         outputs: Outputs,
     ) -> None:
+        super().__init__(
+            recipe, {name: backbones[name] for name in recipe.members}, settings, outputs
+        )
         self._recipe = recipe
-        self._outputs = outputs
         self.teachers = [
             Teacher(backbones[name], recipe.teacher_side, outputs) for name in recipe.teachers
         ]
         self._committee = committee(self.teachers, settings.side)
-        self.stem = networks.stem(settings.side)
-        self._prior = networks.Prior()
-        shape = self.stem.output_shape[1:]
-        self._trunk = networks.trunk(shape)
         early, middle, _ = (each[-1] for each in self._committee.output_shape)
         self._early_hint = networks.adapter(networks.STEM_LAYERS[-2][-1], early, kernel=3)
         self._hint = networks.adapter(networks.TRUNK_WIDTH, middle)
-        self._head_back = networks.with_maps(networks.head_back(), outputs)
-        self.head = networks.chain(shape, self._trunk, self._head_back)
-        self.members = {}
-        for name in recipe.members:
-            back = networks.with_maps(backbones[name].halves(settings.side)[1], outputs)
-            adapter = networks.adapter(networks.TRUNK_WIDTH, back.input_shape[-1])
-            self.members[name] = networks.chain(shape, networks.trunk(shape), adapter, back)
 
     def train(self, batches: Batches, plan: Round, checkpoints: Path) -> None:
         """`checkpoints` begins the name of each stage's."""
@@ -64,37 +55,16 @@ class Networks:
 
     def stem_objective(self, plan: Round) -> Objective:
         """Stem and head learn the truth, the teachers' maps, and the first teacher's hints."""
-        recipe, losses = self._recipe, Losses(self._outputs, plan.label_weight)
-        self.stem.trainable = True
-        *_, finer, _ = (each.output for each in self.stem.layers if isinstance(each, layers.ReLU))
-        before_relus = [norm.output for norm in networks.norms_of(self.stem)]
-        stem = keras.Model(self.stem.input, [finer, self.stem.output, *before_relus])
+        parts, read = self._stem_and_head(plan)
+        losses = Losses(self._outputs)
 
         def terms(frames: Tensor, taught: Activations, truth: Truth) -> Terms:
-            early, exact, *inside = stem(frames, training=True)
-            features = networks.rounded(exact)
-            middle = self._trunk(features, training=True)
-            maps = self._head_back(middle, training=True)
-            error = hint_error(self._early_hint(early), self._hint(middle), taught)
-            size = self._prior(features)
-            nonzero = networks.nonzero_share(self.stem)
-            costs = (
-                plan.hint * error
-                + plan.distillation * losses.distillation(maps, taught.maps)
-                + recipe.byte_cost * keras.ops.relu(size - recipe.byte_budget)
-                + recipe.nonzero_cost * keras.ops.relu(nonzero - recipe.nonzero_budget)
-            )
-            if plan.dead_cost:
-                costs += plan.dead_cost * sum(map(networks.deadness, inside))
-            shown = losses.supervision(maps, truth)
-            return shown | {
-                "loss": shown["loss"] + costs,
-                "error": error,
-                "bytes": size,
-                "zeros": 1 - nonzero,
-            }
+            own, shown = read(frames, truth)
+            error = hint_error(self._early_hint(own.early), self._hint(own.middle), taught)
+            following = plan.distillation * losses.distillation(own.maps, taught.maps)
+            return shown | {"loss": shown["loss"] + plan.hint * error + following, "error": error}
 
-        return _student([stem, self._prior, self.head, self._early_hint, self._hint], terms)
+        return _taught([*parts, self._early_hint, self._hint], terms)
 
     def start_members(self) -> None:
         """The head's trunk can read the features already, and for the first teacher's own back."""
@@ -107,21 +77,14 @@ class Networks:
 
     def members_objective(self, plan: Round) -> Objective:
         """On the frozen stem, the head and each member learn the truth and the teachers' maps."""
-        losses = Losses(self._outputs, plan.label_weight)
         readers = self.members | {"head": self.head}
         self.stem.trainable = False
 
         def terms(frames: Tensor, taught: Activations, truth: Truth) -> Terms:
             features = networks.rounded(self.stem(frames))
-            shown: Terms = {"loss": 0}
-            for name, reader in readers.items():
-                maps = reader(features, training=True)
-                own = losses.supervision(maps, truth, self._recipe.focus.get(name, 0))
-                following = plan.distillation * losses.distillation(maps, taught.maps)
-                shown |= {name: own["accuracy"], "loss": shown["loss"] + own["loss"] + following}
-            return shown
+            return self._following(readers, features, taught.maps, truth, plan)
 
-        return _student([self.stem, *readers.values()], terms)
+        return _taught([self.stem, *readers.values()], terms)
 
     def _distil(
         self, objective: Objective, batches: Batches, stage: Stage, checkpoint: Path, **options: Any
@@ -143,7 +106,7 @@ class Networks:
         )
 
 
-def _student(
+def _taught(
     parts: list[keras.Layer], terms: Callable[[Tensor, Activations, Truth], Terms]
 ) -> Objective:
     """For batches that hold the teachers' activations between the frames and the truth."""
