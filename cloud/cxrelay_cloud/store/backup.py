@@ -23,7 +23,7 @@ from cxrelay.runtime.files import exists, writing_durably
 from cxrelay.settings.schema import Settings
 from cxrelay_cloud.store import OWNER, Store, open_blobs
 from cxrelay_cloud.store.blobs import case_blob
-from cxrelay_cloud.store.cases import MOST_IDS, RESTORE_FLOOR, State, find, restore_floor
+from cxrelay_cloud.store.cases import MOST_IDS, RESTORE_FLOOR, State, restore_floor
 from cxrelay_cloud.store.database import Database, migrate, revision_of, schema, upsert
 from cxrelay_cloud.store.fleet import devices
 
@@ -63,8 +63,10 @@ def write_backup(store: Store, path: Path, advance: Progress) -> Written:
                 needed.pop(key, None)
     missing = []
     for part in batched(needed.values(), MOST_IDS, strict=False):
-        now = find(store, [identity for _, identity in part])  # it may have been erased meanwhile
-        missing += [each for each in part if now[each[1]].state is not State.ERASED]
+        query = schema.cases.select().where(schema.cases.c.key.in_([it.key for _, it in part]))
+        with store.reading() as db:  # it may have been erased meanwhile, or its time have run out
+            still = set(_blobs_of([row._asdict() for row in db.execute(query)]).values())
+        missing += [each for each in part if each in still]
     if is_replacing and not missing:
         aside.replace(path)
     return Written(aside if is_replacing and missing else path, missing)
@@ -136,7 +138,8 @@ def _blobs_of(rows: list[Line]) -> dict[str, tuple[str, Identity]]:
     blobs: dict[str, tuple[str, Identity]] = {}
     for row in (row for row in rows if row["state"] != State.ERASED):
         identity = Identity(Address(row["site"], row["device"]), row["key"])
-        blobs[case_blob("features", *identity)] = "features", identity
+        if not row["features_deleted_at"]:
+            blobs[case_blob("features", *identity)] = "features", identity
         if row["picture"]:
             blobs[case_blob("pictures", *identity)] = "pictures", identity
     return blobs

@@ -58,7 +58,9 @@ def join(store: Store, address: Address, theirs: Swap) -> Swap:
             return Swap(case=theirs.case, replica=Replica(erased=seal if row else None))
         (now,) = cases.details_in(db, [Case.of(row)])
         replica = _replica(db, now).model_copy(update={"verdict": now.case.told_verdict})
-    lacks_picture = not now.case.picture and now.case.rank not in PASSED_RANKS
+    lacks_picture = (
+        not (now.case.picture or row.picture_deleted_at) and now.case.rank not in PASSED_RANKS
+    )
     return Swap(case=theirs.case, replica=replica, lacks_picture=lacks_picture)
 
 
