@@ -7,7 +7,7 @@ folder, DICOM port -> intake -> outbox -> sender -> link
 import hmac
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -38,7 +38,6 @@ from cxrelay_edge.page.password import behind_password
 from cxrelay_edge.results.files import ResultFiles
 from cxrelay_edge.results.folder import ResultsFolder
 from cxrelay_edge.retention import erase_expired
-from cxrelay_edge.storage import former_keys
 from cxrelay_edge.storage.database import Database
 from cxrelay_edge.storage.outbox import Outbox
 from cxrelay_edge.storage.parcels import Parcels
@@ -63,14 +62,8 @@ class Device(NamedTuple):
 def open_device(settings: Settings) -> Iterator[Device]:
     state = settings.state
     address = Address(settings.site, settings.device)
-    if settings.watch.resolve() == state.resolve():
-        raise CxrelayError(f"{state} cannot be both the state and the watched folder.")
     bundle = Bundle(settings.bundle)
     make_folder(state, private=True)
-    # A share may be away at start-up too. The device says so, and waits for it.
-    with suppress(OSError):
-        settings.watch.mkdir(parents=True)
-        log.info("Made the folder %s, which was not there.", settings.watch)
 
     with ExitStack() as stack:
         try:
@@ -87,10 +80,10 @@ def open_device(settings: Settings) -> Iterator[Device]:
         dicom = stack.enter_context(Receiver(settings.dicom, spool, health).listening())
         listener = stack.enter_context(listen("page", settings.page, USUAL_PAGE_PORT))
 
-        former_keys.recover(database, settings.results)
+        outbox.former_keys.recover_secret(settings.results)
         encoder = stack.enter_context(open_encoder(bundle, settings.backend, settings.serial_port))
         link = stack.enter_context(_link(settings, address, database.secret))
-        results = ResultFiles(ResultsFolder(settings.results, state), folder, outbox.files, health)
+        results = ResultFiles(ResultsFolder(settings.results, state), folder, outbox, health)
         parcels = Parcels(state)
         profile = SiteProfile(parcels, bundle, health)
         analyser = Analyser(encoder, database.secret, state, profile)

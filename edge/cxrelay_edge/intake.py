@@ -13,6 +13,8 @@ from threading import Event
 from pydicom.uid import generate_uid
 
 from cxrelay.errors import RefusedError
+from cxrelay.imaging.film import MIN_SIDE
+from cxrelay.imaging.reading import read_film
 from cxrelay.result import Result, short_code
 from cxrelay.runtime.services import POLL_S
 from cxrelay_edge.analysis.analyser import Analyser, Analysis
@@ -20,6 +22,7 @@ from cxrelay_edge.capture.folder import Arrival, WatchedFolder
 from cxrelay_edge.capture.local_copy import LocalCopy
 from cxrelay_edge.capture.share import NoAnswerError
 from cxrelay_edge.capture.spool import Spool
+from cxrelay_edge.capture.tear import is_torn
 from cxrelay_edge.health import Health
 from cxrelay_edge.results.files import ResultFiles
 from cxrelay_edge.storage.file_index import SourceFile
@@ -32,6 +35,10 @@ PATIENCE_S = 3.0  # and refused only after this long, in case its copy has just 
 UNFILLED_S = 30.0  # the same for one that ends in zeros, as a few whole films do too
 SCAN_SHARE = 0.1  # of the time at most, however many files the folder holds
 PROVISIONAL_AFTER_S = 5.0
+TORN = (
+    "The film stops part of the way down, as when its copy has stalled. Copy it again. If it is "
+    "whole, send it by DICOM."
+)
 
 
 @dataclass
@@ -89,11 +96,12 @@ class Intake:
         return self.spool.waiting[0] if self.spool.waiting else None
 
     def _is_due(self, arrival: Arrival) -> bool:
-        return arrival.quiet_for >= self._patience.get(arrival, SETTLE_S)
+        is_settled = arrival.quiet_for >= self._patience.get(arrival, SETTLE_S)
+        return is_settled and not self.results.holds_up(arrival)
 
     def _take_received(self, arrival: Arrival) -> None:
-        identity, analysis = self.analyse(arrival)
-        self._add(SourceFile(arrival.name, None, identity), analysis)
+        self.results.recall(arrival.name)
+        self._add(*self._analyse(SourceFile(arrival.name, None, {}), arrival))
         self.spool.mark_taken(arrival)
 
     def _take_watched(self, arrival: Arrival) -> None:
@@ -119,12 +127,23 @@ class Intake:
     def _read(
         self, file: SourceFile, arrival: Arrival, copy: LocalCopy
     ) -> tuple[SourceFile, Analysis | RefusedError]:
-        identity, analysis = self.analyse(arrival._replace(path=copy.path))
-        if copy.looks_unfilled or isinstance(analysis, RefusedError):
+        file, analysis = self._analyse(file, arrival._replace(path=copy.path))
+        if copy.zeros >= MIN_SIDE and isinstance(analysis, Analysis):  # at least a row
+            analysis = RefusedError(TORN) if is_torn(read_film(copy.path).pixels) else analysis
+        if copy.zeros or isinstance(analysis, RefusedError):
             file = file._replace(beginning=copy.beginning())
         earlier = self.outbox.exams.beginning_of(file.name)
         completes = earlier is not None and copy.starts_with(earlier)
-        return file._replace(identity=identity, completes=completes), analysis
+        return file._replace(completes=completes), analysis
+
+    def _analyse(
+        self, file: SourceFile, arrival: Arrival
+    ) -> tuple[SourceFile, Analysis | RefusedError]:
+        identity, analysis = self.analyse(arrival)
+        file = file._replace(identity=identity)
+        if isinstance(analysis, Analysis):
+            analysis = self.outbox.former_keys.under_another_id(file, arrival.path, analysis)
+        return file, analysis
 
     def _waits(self, arrival: Arrival, seconds: float) -> bool:
         self._patience[arrival] = seconds

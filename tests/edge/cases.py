@@ -1,12 +1,14 @@
 """Made-up cases for the outbox, which does not look inside their features."""
 
+from datetime import UTC, datetime
+
 from cxrelay.findings import FINDINGS, screen_names
 from cxrelay.imaging.framing import WHOLE
 from cxrelay.model.decision import decide
 from cxrelay.model.manifest import Manifest, Thresholds
 from cxrelay.model.scoring import Prediction, Scores
 from cxrelay.protocol.messages import Features
-from cxrelay.result import Result
+from cxrelay.result import Result, Verdict
 from cxrelay_edge.analysis.analyser import Analysis
 from cxrelay_edge.analysis.picture import Pictures
 from cxrelay_edge.storage.file_index import SourceFile
@@ -14,6 +16,8 @@ from cxrelay_edge.storage.file_index import SourceFile
 STEM = b"stem-one"
 PICTURE, SHARP = bytes(3000), bytes(5000)
 A, B, C = (Features(digit * 32, STEM, WHOLE, b"coded") for digit in "abc")
+_WORDS = {"headline": "TB", "model_headline": "", "note": "", "by": "Reader"}
+TB = Verdict(outcome="overruled", label="tuberculosis", at=datetime.now(UTC), **_WORDS)
 
 MANIFEST = Manifest.model_construct(
     findings=screen_names(FINDINGS), named=("effusion", "pneumonia", "tuberculosis")

@@ -14,6 +14,7 @@ import pytest
 from pydicom.uid import UID
 
 from cxrelay.protocol.messages import named_case
+from cxrelay.protocol.notices import Notice
 from cxrelay.result import Result
 from cxrelay_edge import intake
 from cxrelay_edge.analysis.analyser import Analyser
@@ -25,6 +26,7 @@ from cxrelay_edge.results.files import ResultFiles, result_path
 from cxrelay_edge.results.folder import ResultsFolder
 from cxrelay_edge.storage.database import Database
 from cxrelay_edge.storage.outbox import Outbox
+from tests.edge.cases import TB
 from tests.films import another_chest, dataset, dicom, saved
 from tests.processes import wait_for
 
@@ -50,7 +52,7 @@ def device(tmp_path, encoder, monkeypatch):
     with closing(Database(state)) as database, ThreadPoolExecutor() as threads:
         outbox, spool = Outbox(database), Spool(state, lambda: database.age, ())
         analyser = Analyser(encoder, b"", state)
-        results = ResultFiles(ResultsFolder(tmp_path, state), folder, outbox.files, health)
+        results = ResultFiles(ResultsFolder(tmp_path, state), folder, outbox, health)
         taking = intake.Intake(folder, spool, analyser, outbox, results, health, lambda: None)
         running = threads.submit(health.retrying("intake", taking.step), stop)
         parts = {"outbox": outbox, "folder": folder, "spool": spool, "health": health}
@@ -187,12 +189,27 @@ def test_a_film_under_a_corrected_id_is_one_case(device, tmp_path):
     assert device.outbox.messages.waiting(1) == []
 
 
-def test_a_copy_that_stalls_past_all_patience_leaves_one_result(device, tmp_path, monkeypatch):
+def stalled(content, zeros):
+    return content[: -int(zeros)].ljust(len(content), b"\0")
+
+
+def test_a_copy_that_stalls_past_all_patience_is_one_case(device, tmp_path, monkeypatch):
     monkeypatch.setattr(intake, "UNFILLED_S", 0)
-    content = dicom(dataset(another_chest(0), PatientName="Ann"))
+    content, width = dicom(dataset(pixels := another_chest(0), PatientName="Ann")), pixels.shape[1]
     (film := tmp_path / "film").write_bytes(content[:200])
     assert device.result("film")["status"] == "refused"
-    film.write_bytes(content[: len(content) * 7 // 8].ljust(len(content), b"\0"))
+    film.write_bytes(stalled(content, 50.5 * width))
+    wait_for(lambda: rows(device)[-1].result.reason == intake.TORN)
+    film.write_bytes(content)
+    whole = device.answer()
+    assert [exam.case for exam in rows(device)] == [whole]
+
+
+def test_a_stalled_copy_that_looks_like_a_film_with_a_border_is_withdrawn(device, tmp_path):
+    content = dicom(dataset(pixels := another_chest(0), PatientName="Ann"))
+    (film := tmp_path / "film").write_bytes(
+        stalled(content, 20 * pixels.shape[1] + pixels.size % 2)
+    )
     device.answer()
     film.write_bytes(content)
     whole = device.answer()
@@ -241,6 +258,27 @@ def test_a_file_that_comes_after_the_start_goes_first(tmp_path):
         (tmp_path / name).touch()
         arrivals = folder.arrivals()
     assert [each.name for each in arrivals] == ["b new", "a old"]
+
+
+def test_a_verdict_reaches_the_result_file_of_a_patient_whose_details_are_erased(device, tmp_path):
+    device.spool.add("1.2.345", dicom(dataset(another_chest(0), PatientName="Ann")))
+    case, exams = device.answer(), device.outbox.exams
+    (exam,) = wait_for(lambda: exams.expired(0))
+    device.spool.discard(exam.name)
+    exams.erase([exam])
+    kept = (path for path in (tmp_path / "state").rglob("*") if path.is_file())
+    assert not any(b"1.2.345" in path.read_bytes() for path in kept)
+    assert device.outbox.files.names_of(case) == []
+
+    assert device.outbox.take_notice(Notice(case=case, number=1, verdict=TB)).nameless
+    wait_for(lambda: device.result(exam.name)["headline"] == TB.headline)
+    assert device.result(exam.name)["file"] == exam.name
+    result_path(tmp_path, exam.name).unlink()  # by the clinic, so it is not made again
+    device.outbox.take_notice(
+        Notice(case=case, number=2, verdict=TB.model_copy(update={"by": "B"}))
+    )
+    wait_for(lambda: not device.outbox.files.unwritten())
+    assert not any((tmp_path / "dicom").iterdir())
 
 
 def test_the_longest_names_each_get_a_result_file(device, tmp_path):

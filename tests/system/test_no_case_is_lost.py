@@ -187,8 +187,6 @@ def test_both_ends_agree_after_restores_of_either_at_random_moments(
                 if notice := notices.pending(store, case):
                     link.publish(case.address.topic(Kind.NOTICE), notice.pack())
         wait_for(lambda name=name: results_in(tmp_path).get(name, {}).get("verdict"), 600)
-        if turn % 3 == 2:  # with no outbox, only its result file holds a case's key
-            wait_for(lambda last=last: len(results_in(tmp_path, final=False)) == last, 600)
         time.sleep(rng.uniform(0, 0.5))
         edge.kill()
         if turn % 3 == 0:

@@ -1,15 +1,20 @@
 """The watched folder. It is polled, as a network share sends no events, and it is never written."""
 
+import logging
 import os
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from cxrelay.errors import CxrelayError
 from cxrelay.imaging.folders import walk_entries
 from cxrelay.runtime.files import make_folder
 from cxrelay_edge.capture.local_copy import LocalCopy, copy_file
-from cxrelay_edge.capture.share import Share
+from cxrelay_edge.capture.share import NoAnswerError, Share
+
+log = logging.getLogger(__name__)
 
 CALLS_AT_ONCE = 8  # so many files can hang before the others have to wait
 HUNG = "The watched folder, or a file in it, does not answer. Its films wait until it does."
@@ -31,10 +36,10 @@ class WatchedFolder:
     def __init__(
         self, root: Path, *, results: Path, state: Path, taken: dict[str, str | None]
     ) -> None:
-        self.root = root.resolve()
+        self.root = root.absolute()
         self.taken = taken  # names and signatures of the files that need no more work
         self._fault: str | None = None  # of the last look
-        self._results = f"{results.resolve()}/"
+        self._results = f"{results.absolute()}/"
         self._state = os.fspath(state.resolve())
         self._arrivals: dict[str, Arrival] = {}
         self._is_first_look = True
@@ -44,6 +49,21 @@ class WatchedFolder:
         make_folder(self._copies, private=True)
         for left_by_a_kill in self._copies.iterdir():
             left_by_a_kill.unlink()
+        # Either folder can be a share that hangs at the start. These then end when it answers.
+        for work in (self._open, partial(self._locate_results, results)):
+            with suppress(NoAnswerError):
+                Share(at_once=1).ask("start", work)
+
+    def _open(self) -> None:
+        self.root = self.root.resolve()
+        if os.fspath(self.root) == self._state:
+            raise CxrelayError(f"{self.root} cannot be both the state and the watched folder.")
+        with suppress(OSError):  # a share may be away. A look says so, and waits for it
+            self.root.mkdir(parents=True)
+            log.info("Made the folder %s, which was not there.", self.root)
+
+    def _locate_results(self, results: Path) -> None:
+        self._results = f"{results.resolve()}/"
 
     @property
     def fault(self) -> str | None:
@@ -64,10 +84,10 @@ class WatchedFolder:
 
     def arrivals(self) -> list[Arrival]:
         """The files that are new or have changed, the longest waiting first, the backlog last."""
-        arrivals, errors = {}, list[OSError]()
-        start = len(os.fspath(self.root).rstrip("/")) + 1
+        root, arrivals, errors = self.root, {}, list[OSError]()
+        start = len(os.fspath(root).rstrip("/")) + 1
         # Or whoever can write to a share could have any folder of this machine sent.
-        for entry in walk_entries(self.root, errors.append, follow_links=False):
+        for entry in walk_entries(root, errors.append, follow_links=False):
             self._share.note_progress("look")
             name = entry.path[start:]
             signature = _signature(entry.path)

@@ -25,8 +25,12 @@ class LocalCopy:
         return Path(self.file.name)
 
     @property
+    def zeros(self) -> int:
+        """At its end. Windows gives a copy its full size at once, so a stalled one has many."""
+        return self.size - self.filled
+
+    @property
     def looks_unfilled(self) -> bool:
-        """Windows gives a copy its full size at once, so a stalled one ends in zeros."""
         return self.size > 0 and self.filled <= self.size * 9 // 10
 
     def beginning(self, length: int | None = None) -> str:

@@ -56,7 +56,8 @@ def clinic_app(
         before = min(_number(asked, "before") or MAX_ID, MAX_ID)
         now = datetime.now().astimezone()
         since = now.replace(hour=0, minute=0, second=0) - timedelta(days - 1)
-        seconds = outbox.exams.despite_the_date((now - since).total_seconds())
+        by_date = (now - since).total_seconds()
+        seconds = outbox.exams.despite_the_date(by_date)
         late = outbox.exams.late(seconds, PAGE_SIZE + 1, before)
         if typed:
             exams = outbox.exams.matching(partial(search.matches, typed), PAGE_SIZE + 1, before)
@@ -66,6 +67,7 @@ def clinic_app(
             request,
             "patients.html",
             days=days,
+            doubts_date=seconds > by_date,
             typed=typed,
             is_late="late" in asked,
             late=f"over {PAGE_SIZE}" if len(late) > PAGE_SIZE else len(late),

@@ -15,6 +15,8 @@ from cxrelay_edge.storage.schema import MIGRATIONS
 FILE = "outbox.db"
 DAY_S = 86_400
 MAX_PAUSE_S = 3 * DAY_S  # a longer gap between two runs may be a wrong date, and counts as this
+LONG_PAUSE_S = DAY_S - 3600  # longer than a night, and no longer than a date one day ahead gives
+SECRET_BYTES = 32
 DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 BATCH = 32  # rows of a backlog that one call takes on
@@ -44,14 +46,18 @@ class Database:
                 db.executescript(f"BEGIN; {step}; PRAGMA user_version = {number}; COMMIT")
             with db:
                 db.execute(
-                    "INSERT INTO device SELECT ?, 0, ? WHERE NOT EXISTS (SELECT * FROM device)",
-                    [secrets.token_bytes(32), time.time()],
+                    """INSERT INTO device (secret, age, date)
+                    SELECT ?, 0, ? WHERE NOT EXISTS (SELECT * FROM device)""",
+                    [secrets.token_bytes(SECRET_BYTES), time.time()],
                 )
-            secret, age, date = db.execute("SELECT * FROM device").fetchone()
+            secret, age, date, resumed = db.execute("SELECT * FROM device").fetchone()
         except sqlite3.DatabaseError as error:
             raise CxrelayError(f"The outbox {path} cannot be opened: {error}.") from error
         self.secret: bytes = secret
-        self._born: float = time.monotonic() - age - min(max(time.time() - date, 0), MAX_PAUSE_S)
+        pause = min(max(time.time() - date, 0), MAX_PAUSE_S)
+        self._born: float = time.monotonic() - age - pause
+        # Its age when it last started after a day or more. It was off, or its date is ahead.
+        self.resumed: float | None = age + pause if pause > LONG_PAUSE_S else resumed
 
     @property
     def age(self) -> float:
@@ -60,7 +66,13 @@ class Database:
 
     def save_age(self) -> None:
         with self.transaction() as db:
-            db.execute("UPDATE device SET age = ?, date = ?", [self.age, time.time()])
+            values = self.age, time.time(), self.resumed
+            db.execute("UPDATE device SET age = ?, date = ?, resumed = ?", values)
+
+    def adopt(self, secret: bytes) -> None:
+        with self.transaction() as db:
+            db.execute("UPDATE device SET secret = ?", [secret])
+        self.secret = secret
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:

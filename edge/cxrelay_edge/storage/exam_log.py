@@ -27,12 +27,13 @@ from cxrelay_edge.storage.database import (
     Database,
     put,
 )
-from cxrelay_edge.storage.file_index import SourceFile
+from cxrelay_edge.storage.file_index import SourceFile, erase_name
 from cxrelay_edge.storage.follow_ups import Progress
 
 JUMP_S = 3600  # a smaller change of the clock is no wrong date
 
-_PROGRESS = "taken_on, coalesce(steps, '[]'), coalesce(alerts, 0), coalesce(acknowledged, 0)"
+_PROGRESS = """taken_on, coalesce(steps, '[]'), coalesce(alerts, 0), coalesce(acknowledged, 0),
+    coalesce(is_unsent, 0)"""
 _IS_REPLACED = "id < (SELECT max(id) FROM exams AS later WHERE name = exams.name)"
 _EXAMS = f"""
     SELECT id, name, identity, date - lag, age, key, result, is_name_only,
@@ -124,17 +125,26 @@ class ExamLog:
         return row[0] if row else None
 
     def despite_the_date(self, seconds: float) -> float:
-        """`seconds`, stretched over the last day before the date jumped, if that may be today."""
-        now, age = time.time(), self._database.age
+        """`seconds`, stretched over the last day before the date jumped, if that may be today.
+
+        A long pause may be such a jump too, until an X-ray machine agrees with the device's date.
+        """
+        now, age, resumed = time.time(), self._database.age, self._database.resumed
+        agrees = "SELECT 1 FROM exams WHERE age >= ? AND json_extract(identity, '$.StudyDate') = ?"
         query = """SELECT ?1 - date, ?2 - age FROM exams
-            WHERE age > ?2 - ?3 AND abs(?1 - date - ?2 + age) > ?4 ORDER BY age DESC"""
+            WHERE age > ?2 - ?3 AND (abs(?1 - date - ?2 + age) > ?4 OR age < ?5)
+            ORDER BY age DESC"""
         with self._database.transaction() as db:
-            row = db.execute(query, [now, age, MAX_PAUSE_S + DAY_S, JUMP_S]).fetchone()
+            today = time.strftime("%Y%m%d", time.localtime(now))
+            is_recent = resumed is not None and age - resumed <= seconds
+            if not is_recent or db.execute(agrees, [resumed, today]).fetchone():
+                resumed = None
+            row = db.execute(query, [now, age, MAX_PAUSE_S + DAY_S, JUMP_S, resumed]).fetchone()
         if not row:
             return seconds
         by_date, by_age = row
         # A jump forward has been counted as the longest pause, even if it was since put right.
-        if by_age > DAY_S and by_date < by_age and not 0 <= by_date <= seconds:
+        if by_age > DAY_S and by_date < by_age - JUMP_S and not 0 <= by_date <= seconds:
             return seconds
         then = time.localtime(now - by_date)
         return float(max(seconds, by_age + 3600 * then.tm_hour + 60 * (then.tm_min + 1)))
@@ -181,11 +191,10 @@ class ExamLog:
         """A case's key and result stay, as do a watched file's, so nothing is diagnosed twice."""
         with self._database.transaction() as db:
             for exam in exams:
-                name = os.fsencode(exam.name)
                 # Unless news has come meanwhile.
                 query = "DELETE FROM exams WHERE id = ? AND result = ?"
                 if db.execute(query, [exam.id, exam.as_stored]).rowcount:
-                    db.execute("DELETE FROM files WHERE name = ? AND signature IS NULL", [name])
+                    erase_name(db, exam.name)
                     _erase_pictures(db, exam.case)
         with self._database.transaction() as db:
             db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the log still holds their names

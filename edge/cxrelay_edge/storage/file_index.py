@@ -1,5 +1,6 @@
 """The files that have been read, by name, and what the result file of each should say."""
 
+import hashlib
 import os
 import sqlite3
 from contextlib import suppress
@@ -11,6 +12,7 @@ from cxrelay_edge.storage.database import BATCH, CORRECTED, STATUS, Database, pu
 from cxrelay_edge.storage.states import Event, open_to
 
 EARLIEST = 946_857_600  # 3 January 2000: anonymisers and clocks that were never set give earlier
+ERASED = "~"  # begins the hash that stands for an erased name
 
 
 class SourceFile(NamedTuple):
@@ -44,6 +46,10 @@ class UnwrittenResult(NamedTuple):
     result: Result
     as_stored: str
 
+    @property
+    def is_name_erased(self) -> bool:
+        return _is_erased(os.fsencode(self.name), self.signature)
+
 
 class FileIndex:
     def __init__(self, database: Database) -> None:
@@ -57,8 +63,9 @@ class FileIndex:
 
     def names_of(self, case: str) -> list[str]:
         with self._transaction() as db:
-            rows = db.execute("SELECT name FROM files WHERE key = ? ORDER BY name", [case])
-            return [name.decode(errors="replace") for (name,) in rows]
+            query = "SELECT name, signature FROM files WHERE key = ? ORDER BY name"
+            rows = db.execute(query, [case]).fetchall()
+        return [it.decode(errors="replace") for it, signed in rows if not _is_erased(it, signed)]
 
     def held_on_another_stem(self, stem: bytes) -> list[str]:
         """The names of files that the cloud may be able to answer if this stem reads them."""
@@ -98,5 +105,25 @@ def add_file(db: sqlite3.Connection, file: SourceFile, key: str | None, result: 
     query = f"""SELECT 1 FROM files WHERE name = ? AND key = ?
         AND ({STATUS} IS NOT 'refused' OR {CORRECTED})"""
     known = db.execute(query, [name, key]).fetchone()
+    db.execute("DELETE FROM files WHERE name = ?", [erased(file.name).encode()])
     put(db, "files", name=name, signature=file.signature, key=key, result=result)
     return not known
+
+
+def erase_name(db: sqlite3.Connection, name: str) -> None:
+    """A received film's name holds its UID. A hash is enough to find its result file for news."""
+    query = "UPDATE OR REPLACE files SET name = ? WHERE name = ? AND signature IS NULL"
+    db.execute(query, [os.fsencode(erased(name)), os.fsencode(name)])
+
+
+def erased(name: str) -> str:
+    return f"{ERASED}{hashed(name).hex()}"
+
+
+def hashed(name: str) -> bytes:
+    """For what retention does not reach, as a file's name often holds a patient's."""
+    return hashlib.sha256(os.fsencode(name)).digest()[:16]
+
+
+def _is_erased(name: bytes, signature: str | None) -> bool:
+    return signature is None and name.startswith(ERASED.encode())

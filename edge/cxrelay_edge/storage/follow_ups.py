@@ -35,6 +35,7 @@ class Progress:
     as_stored: str = "[]"
     alerts: int = 0  # how often its result has needed attention
     acknowledged: int = 0  # how many of those someone has seen
+    is_unsent: bool = False  # the cloud has not filed its latest change
 
     @cached_property
     def steps(self) -> tuple[Step, ...]:

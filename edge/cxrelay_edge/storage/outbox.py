@@ -22,6 +22,7 @@ from cxrelay_edge.storage.database import BATCH, PROVISIONAL, STATUS, Database
 from cxrelay_edge.storage.exam_log import ExamLog, add_exam
 from cxrelay_edge.storage.file_index import FileIndex, SourceFile, add_file
 from cxrelay_edge.storage.follow_ups import FollowUps
+from cxrelay_edge.storage.former_keys import FormerKeys
 from cxrelay_edge.storage.message_queue import Lane, MessageQueue
 from cxrelay_edge.storage.replicas import Replicas
 from cxrelay_edge.storage.states import (
@@ -43,6 +44,7 @@ class Outbox:
         self.files = FileIndex(database)
         self.exams = ExamLog(database)
         self.follow_ups = FollowUps(database)
+        self.former_keys = FormerKeys(database)
         self.replicas = Replicas(database)
         self._database = database
         self._transaction = database.transaction
@@ -78,7 +80,7 @@ class Outbox:
             ):
                 queue.enqueue_features(db, _telling_of(shown, features), urgency_of(provisional))
             result = _column(db, key, "provisional" if shown else "result")
-            query = "UPDATE cases SET film = ?1 WHERE key = ?2 AND film IS NULL AND ?1 NOT NULL"
+            query = "UPDATE cases SET film = coalesce(nullif(film, ''), ?, film) WHERE key = ?"
             db.execute(query, [analysis.film, key])
             if self._record(db, file, key, result, is_outdated=is_outdated):
                 db.execute(  # retention may have erased them

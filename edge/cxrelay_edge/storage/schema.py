@@ -98,10 +98,12 @@ MIGRATIONS = (
         '$.headline', json_extract(result, '$.verdict.model_headline')
     ) WHERE state = 'reviewed';
 
+    ALTER TABLE device ADD COLUMN resumed REAL;  -- see database.py
     ALTER TABLE exams ADD COLUMN lag REAL NOT NULL DEFAULT 0;  -- from the film's taking to `age`
     ALTER TABLE exams ADD COLUMN is_name_only INTEGER NOT NULL DEFAULT 0;  -- its film is erased
 
-    ALTER TABLE cases ADD COLUMN film TEXT;  -- see corrections.py
+    ALTER TABLE cases ADD COLUMN film TEXT;  -- see corrections.py. Empty if it is not known
+    UPDATE cases SET film = '' WHERE key IN (SELECT key FROM exams WHERE identity != '{}');
     CREATE INDEX cases_by_film ON cases (film);
     ALTER TABLE exams ADD COLUMN beginning TEXT;  -- of a file that may have been incomplete
 

@@ -1,5 +1,4 @@
 from dataclasses import replace
-from datetime import UTC, datetime
 
 import pytest
 from hypothesis import given, settings
@@ -8,15 +7,12 @@ from hypothesis import strategies as st
 from cxrelay.protocol.follow_ups import StepKind
 from cxrelay.protocol.messages import Features
 from cxrelay.protocol.notices import Notice
-from cxrelay.result import Verdict
 from cxrelay_edge.storage.database import Database
 from cxrelay_edge.storage.file_index import SourceFile
 from cxrelay_edge.storage.outbox import Outbox
 from tests.edge import cases
-from tests.edge.cases import ABNORMAL, FLAGGED, PASSES, A, B, decided, payloads, write
+from tests.edge.cases import ABNORMAL, FLAGGED, PASSES, TB, A, B, decided, payloads, write
 
-WORDS = {"headline": "TB", "model_headline": "", "note": "", "by": "Reader"}
-TB = Verdict(outcome="overruled", label="tuberculosis", at=datetime.now(UTC), **WORDS)
 CHILD = replace(A, under_15=True)
 
 

@@ -11,7 +11,7 @@ from cxrelay_edge.storage.database import DAY_S, FILE, MAX_PAUSE_S, Database, pu
 from cxrelay_edge.storage.message_queue import Lane
 from cxrelay_edge.storage.outbox import Outbox
 from cxrelay_edge.storage.states import State
-from tests.edge.cases import A, add
+from tests.edge.cases import A, B, add
 
 YEAR_S = 365 * DAY_S
 
@@ -63,9 +63,11 @@ def test_a_damaged_table_is_named_as_damage(tmp_path):
         Outbox(database).files.signatures()
 
 
-@pytest.mark.parametrize("shifts", [[-YEAR_S], [YEAR_S], [YEAR_S, YEAR_S], [YEAR_S, 0]])
-def test_todays_patients_stay_after_a_restart_with_a_wrong_date(tmp_path, monkeypatch, shifts):
+@pytest.mark.parametrize("then", ["", "again", "put right"])
+@pytest.mark.parametrize("days", [-365, -1, 1, 1.5, 2, 3, 365])
+def test_todays_patients_stay_after_a_restart_with_a_wrong_date(tmp_path, monkeypatch, days, then):
     now = time.time()
+    shifts = [days * DAY_S, *{"": [], "again": [days * DAY_S], "put right": [0]}[then]]
     with closing(Database(tmp_path)) as database:
         database._born -= DAY_S
         add(Outbox(database), "a", A)
@@ -78,3 +80,18 @@ def test_todays_patients_stay_after_a_restart_with_a_wrong_date(tmp_path, monkey
             today = exams.recent(exams.despite_the_date(60 if shift else 700), 9, 9)
             database.save_age()
         assert len(today) == 1
+
+
+@pytest.mark.parametrize(("hours", "is_dated"), [(16, False), (64, True)])
+def test_the_day_before_is_not_listed_after_a_night_or_once_a_film_confirms_the_date(
+    tmp_path, monkeypatch, hours, is_dated
+):
+    with closing(Database(tmp_path)) as database:
+        add(Outbox(database), "before", A)
+        database.save_age()
+    later = time.time() + hours * 3600
+    monkeypatch.setattr(time, "time", lambda: later)
+    with closing(Database(tmp_path)) as database:
+        day = {"StudyDate": time.strftime("%Y%m%d", time.localtime(later))} if is_dated else {}
+        add(outbox := Outbox(database), "after", B, **day)
+        assert outbox.exams.despite_the_date(600) == 600

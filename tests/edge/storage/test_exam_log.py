@@ -8,7 +8,7 @@ from cxrelay_edge import retention
 from cxrelay_edge.capture.spool import Spool
 from cxrelay_edge.storage.database import DAY_S
 from cxrelay_edge.storage.exam_log import ExamLog
-from cxrelay_edge.storage.file_index import SourceFile
+from cxrelay_edge.storage.file_index import SourceFile, erased
 from cxrelay_edge.storage.outbox import Outbox
 from tests.edge.cases import A, B, C, add, payloads, told, write
 
@@ -82,7 +82,7 @@ def test_copies_and_names_go_30_days_after_the_answer_and_nothing_is_diagnosed_a
     assert not any(
         b"PLANTED" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()
     )
-    assert outbox.files.signatures() == {"b.png": "1"}
+    assert outbox.files.signatures() == {"b.png": "1", erased(arrival.name): None}
     add(outbox, "b.png", B, signature="touched")
     assert (payloads(outbox), listed(exam_log)) == ([], [])
 
