@@ -2,6 +2,8 @@
 
 `ratio` is the cases answered, over those answered with no repeat. That is all that a device
 which trusted the broker's acknowledgement would have had.
+
+Then a new stem is rolled out to every device, while cases go on and the broker is killed again.
 """
 
 import time
@@ -16,21 +18,31 @@ import click
 import numpy as np
 import psutil
 
+from benchmarks.rig.bundles import retrained
 from benchmarks.rig.cloud import Cloud, open_real_cloud
 from benchmarks.rig.figures import data_option, json_option, megabytes, show
 from benchmarks.rig.films import features_of, films
 from benchmarks.rig.seed import fleet_of
 from benchmarks.rig.servers import Server
 from benchmarks.rig.simulated_fleet import SimulatedFleet
+from benchmarks.rig.simulated_rollout import StandInBundles, Updater
+from cxrelay.model.bundle import STEM, Bundle
+from cxrelay.model.bundle_copy import device_files
+from cxrelay.protocol.status import Stage
 from cxrelay.protocol.topics import Identity
+from cxrelay_cloud.enrolment.rollout import send
 from cxrelay_cloud.store import open_store
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.clinical import worklist
 from cxrelay_cloud.store.clinical.worklist import Filter
+from cxrelay_cloud.store.fleet.devices import Device
+from cxrelay_cloud.store.fleet.devices import fleet as shown_fleet
+from cxrelay_cloud.worker.models import publish
 
 WORKERS = 2
 DOWN_S = 3
 CALM_SHARE = 0.2  # of the cases, before the first kill
+CASES_A_SECOND_IN_ROLLOUT, KILL_AFTER_S = 5, 20
 
 
 def inject_faults(cloud: Cloud, progress: Callable[[], float], killed: Callable[[], None]) -> None:
@@ -84,6 +96,53 @@ def stored(cloud: Cloud, fleet: SimulatedFleet) -> dict[str, float]:
     }
 
 
+def roll_out(cloud: Cloud, fleet: SimulatedFleet) -> dict[str, float]:
+    newer = retrained(Bundle(), cloud.home / "new", [STEM])
+    bundles = StandInBundles(device_files(Bundle()), device_files(newer))
+    updaters = [
+        Updater(device, cloud.home / "devices" / str(at), cloud.authority.certificate(), bundles)
+        for at, device in enumerate(fleet.devices)
+    ]
+    first, was_killed, look_at = len(fleet.cases), False, 0.0
+
+    def has_all(test: Callable[[Device], object]) -> bool:
+        """As the fleet's page would show it."""
+        nonlocal look_at
+        for each in updaters:
+            each.step()
+        if time.monotonic() < look_at:
+            return False
+        look_at = time.monotonic() + 2
+        return sum(bool(test(each)) for each in shown_fleet(store, None)) == len(updaters)
+
+    def is_over() -> bool:
+        nonlocal was_killed
+        while len(fleet.cases) - first < (time.monotonic() - started) * CASES_A_SECOND_IN_ROLLOUT:
+            fleet.take_film()
+        if not was_killed and time.monotonic() - started > KILL_AFTER_S:
+            was_killed = True
+            cloud.broker.kill()
+            cloud.broker.start()
+        return has_all(lambda it: it.rollout and it.rollout.stage is Stage.DONE)
+
+    with open_store(cloud.settings) as store:
+        publish(store, newer)
+        fleet.run_until(lambda: has_all(lambda it: it.heartbeat))
+        started = time.monotonic()
+        send(store, cloud.authority, newer)
+        fleet.run_until(is_over)
+        seconds = time.monotonic() - started
+        fleet.run_until(lambda: fleet.answered == len(fleet.cases))
+        told = [each.rollout for each in shown_fleet(store, None) if each.rollout]
+    return {
+        "rollout_s": seconds,
+        "rollout_kills": was_killed,
+        "rolled_out": sum(each.stage is Stage.DONE for each in told),
+        "rollout_installs": bundles.installed,
+        "rollout_bytes_a_device": max(each.size for each in told),
+    } | percentiles("rollout_latency", [it.latency for it in fleet.cases[first:] if it.latency])
+
+
 def percentiles(name: str, seconds: list[float]) -> dict[str, float]:
     return {f"{name}_p{rank}_s": float(np.percentile(seconds, rank)) for rank in (50, 95, 99, 100)}
 
@@ -124,8 +183,9 @@ def main(as_json: bool, devices: int, cases: int, rate: float, data: Path | None
         faults.result()
         counts = {"devices": devices, "sent": len(fleet.cases), "answered": fleet.answered}
         figures = counts | stored(cloud, fleet) | {"kills": felt, "seconds": seconds}
+        figures |= roll_out(cloud, fleet)
 
-    answered = [case for case in fleet.cases if case.latency]
+    answered = [case for case in fleet.cases[:cases] if case.latency]
     latencies = [case.latency for case in answered if case.latency]
     figures |= percentiles("latency", latencies) | percentiles(
         "calm_latency", latencies[: int(CALM_SHARE * cases)]
@@ -134,6 +194,8 @@ def main(as_json: bool, devices: int, cases: int, rate: float, data: Path | None
     show(figures | {"ratio": len(answered) / sum(case.sends == 1 for case in answered)}, as_json)
     if {figures[name] for name in ("answered", "stored", "stored_once_with_features")} != {cases}:
         raise click.ClickException("Not every case was answered and stored exactly once.")
+    if {figures["rolled_out"], figures["rollout_installs"]} != {devices}:
+        raise click.ClickException("Not every device installed the new bundle exactly once.")
 
 
 if __name__ == "__main__":

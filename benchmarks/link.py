@@ -2,11 +2,15 @@
 
 The rival sends each film as a 224-pixel JPEG at quality 75, through the same client, broker and
 window. It is charged nothing for making the JPEG or for a model, and its answer is one byte.
+
+Meanwhile a new stem and head are rolled out to a second device, and all of a device's files to a
+third, each over such a link, which is cut three times. Their rival sends the folder whole.
 """
 
 import logging
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from pathlib import Path
 
@@ -18,6 +22,8 @@ from benchmarks.rig.figures import data_option, json_option, show
 from benchmarks.rig.films import LARGE_SIDE, film, films, jpeg, large_dicom
 from benchmarks.rig.servers import wait_for
 from benchmarks.rig.slow_link import BITS_A_SECOND, ROUND_TRIP_S, SlowLink
+from benchmarks.rig.slow_rollout import time_rollout, whole_folder_s
+from cxrelay.model.bundle import HEAD, HEAD_STACKER, ON_DEVICES, OOD_REFERENCE, STEM, TABLES
 from cxrelay.network.link import Link
 from cxrelay.settings.schema import BrokerSettings
 from cxrelay_edge.storage.message_queue import Lane
@@ -25,6 +31,10 @@ from cxrelay_edge.uplink.sender import WINDOW
 
 RUNS = 3
 QUIET_S = 1.0
+ROLLOUTS = {
+    "stem_and_head": (STEM, TABLES, HEAD, HEAD_STACKER, OOD_REFERENCE),
+    "all_files": ON_DEVICES,
+}
 
 
 def drain(link: SlowLink) -> None:
@@ -95,14 +105,24 @@ def rival(broker: BrokerSettings, pictures: list[bytes]) -> dict[str, float]:
 @click.command(help=__doc__)
 @json_option
 @click.option("--backlog", type=click.IntRange(1, 1000), default=50, show_default=True)
+@click.option("--to-the-end", is_flag=True, help="Time all of each rollout. It takes 40 minutes.")
 @data_option
-def main(as_json: bool, backlog: int, data: Path | None) -> None:
+def main(as_json: bool, backlog: int, to_the_end: bool, data: Path | None) -> None:
     # The broker complains when an acknowledgement queues behind the rival's pictures.
     logging.getLogger("amqtt").setLevel(logging.CRITICAL)
     pictures = [jpeg(Image.open(BytesIO(each)).convert("L")) for each in films(data, backlog)]
-    with open_cloud() as broker:
+    with open_cloud() as broker, ThreadPoolExecutor() as threads:
         assert broker.port
-        figures = ours(broker.port, pictures) | rival(broker, pictures)
+        figures = ours(broker.port, pictures)
+        rollouts = {
+            name: threads.submit(time_rollout, files, to_the_end=to_the_end)
+            for name, files in ROLLOUTS.items()
+        }
+        figures |= rival(broker, pictures)
+    for name, timed in rollouts.items():
+        figures |= {f"{name}_{key}": value for key, value in timed.result().items()}
+    figures["whole_folder_computed_s"] = whole_folder_s()
+    figures["rollout_ratio"] = figures["whole_folder_computed_s"] / figures["stem_and_head_s"]
     for name, content in {"dicom": large_dicom(0), "full_jpeg": jpeg(film(0, LARGE_SIDE))}.items():
         figures[f"{name}_bytes"] = len(content)
         figures[f"{name}_computed_s"] = 8 * len(content) / BITS_A_SECOND + ROUND_TRIP_S

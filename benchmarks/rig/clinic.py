@@ -23,7 +23,7 @@ from benchmarks.rig.commands import CXRELAY
 from benchmarks.rig.films import film, jpeg
 from benchmarks.rig.servers import free_ports, wait_for
 from cxrelay.settings.schema import BrokerSettings, PacsSettings, Settings
-from cxrelay_cloud.store import open_store
+from cxrelay_cloud.store import Store, open_store
 from cxrelay_cloud.worker.loop import open_worker
 from cxrelay_cloud.worker.models import publish_at_start
 from cxrelay_edge.results.files import result_path
@@ -32,10 +32,15 @@ from cxrelay_local.broker import embedded_broker
 
 @contextmanager
 def open_cloud() -> Iterator[BrokerSettings]:
+    with embedded_broker() as broker, TemporaryDirectory() as state, working(broker, Path(state)):
+        yield broker
+
+
+@contextmanager
+def working(broker: BrokerSettings, state: Path) -> Iterator[Store]:
+    """A worker in this process."""
     with ExitStack() as stack:
-        broker = stack.enter_context(embedded_broker())
-        state = stack.enter_context(TemporaryDirectory())
-        settings = Settings.model_construct(state=Path(state))
+        settings = Settings.model_construct(state=state)
         store = stack.enter_context(open_store(settings))
         publish_at_start(store, settings)
         worker = stack.enter_context(open_worker(broker, store, shared=False))
@@ -43,7 +48,7 @@ def open_cloud() -> Iterator[BrokerSettings]:
         stack.enter_context(ThreadPoolExecutor(1)).submit(worker.run, stop)
         stack.callback(stop.set)
         worker.link.ready.wait()
-        yield broker
+        yield store
 
 
 @contextmanager
@@ -118,13 +123,16 @@ class Clinic:
 
 
 @contextmanager
-def open_clinic(broker: BrokerSettings, pacs: PacsSettings | None = None) -> Iterator[Clinic]:
+def open_clinic(
+    broker: BrokerSettings, pacs: PacsSettings | None = None, *, pictures: bool = True
+) -> Iterator[Clinic]:
     """At default settings but for the backend and the ports."""
     port, page_port = free_ports(2)
     settings = {
         "DEVICE": "clinic",
         "BACKEND": "cpu",
         "BROKER": broker.model_dump_json(),
+        "PICTURES": pictures,
         "DICOM__PORT": port,
         "PAGE__PORT": page_port,
     }

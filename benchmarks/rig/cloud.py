@@ -59,13 +59,7 @@ class Cloud:
     services: list[Service] = field(default_factory=list)
 
     def client(self, name: str) -> BrokerSettings:
-        """With a new certificate in that name."""
-        given = self.authority.issue(name)
-        pem = self.home / re.sub(r"\W", "-", name)
-        pem.write_bytes(given.certificate + given.key)
-        return BrokerSettings(
-            port=self.broker.port, ca_file=self.authority.folder / "ca.pem", certificate=pem
-        )
+        return client_of(self.authority, name, self.broker.port)
 
     def start(self, command: str, store: Settings | None = None) -> Service:
         """A dashboard, or a worker of one process, on this cloud's store or on another."""
@@ -96,6 +90,13 @@ class Cloud:
         service = self.start(command, store)
         wait_for(service.is_healthy, 0.1)
         return service
+
+
+def client_of(authority: Authority, name: str, port: int) -> BrokerSettings:
+    """With a new certificate in that name."""
+    given, pem = authority.issue(name), authority.folder.with_name(re.sub(r"\W", "-", name))
+    pem.write_bytes(given.certificate + given.key)
+    return BrokerSettings(port=port, ca_file=authority.certificate(), certificate=pem)
 
 
 @contextmanager

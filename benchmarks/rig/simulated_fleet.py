@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ from cxrelay_edge.storage.database import Database
 from cxrelay_edge.storage.file_index import SourceFile
 from cxrelay_edge.storage.outbox import Outbox
 from cxrelay_edge.storage.states import State
+from cxrelay_edge.uplink.fetcher import Fetcher
 from cxrelay_edge.uplink.sender import Sender
 
 CONNECTS_A_TURN = 20  # each blocks for its handshake
@@ -61,12 +63,16 @@ class Device:
         self.address = address
         self.is_ready = False
         self.connect_at, self.connect_wait = 0.0, 1.0
-        self._connections = 0
+        self.connections = 0
+        self._topics = [address.topic(Kind.REPLY)]
         self._sockets = sockets
         self._on_answer = on_answer
         self._unanswered: dict[str | None, Case] = {}
         self._outbox = Outbox(Database(None), pictures=False)
-        self._sender = Sender(self._outbox, address, Health(Path()), self._publish, self._measure)
+        self._new_sender = partial(
+            Sender, self._outbox, address, Health(Path()), self.publish, self._measure
+        )
+        self._sender = self._new_sender()
 
         client = self.client = Client(CallbackAPIVersion.VERSION2, str(address), protocol=MQTTv311)
         client.tls_set_context(tls_context(cloud.client(str(address))))
@@ -81,12 +87,18 @@ class Device:
         self.send_due()
         return case
 
-    def send_due(self) -> None:
-        if self.is_ready and self._unanswered:
-            self._sender.send_due(self._connections)
+    def take_notices(self, fetcher: Fetcher, on_invitation: Callable[[], None]) -> None:
+        self._sender = self._new_sender(fetcher, on_invitation)
+        self._topics.append(self.address.topic(Kind.NOTICE))
+        self._on_connect()
 
-    def _publish(self, topic: str, payload: bytes) -> None:
-        self._unanswered[named_case(payload)].sends += 1
+    def send_due(self, *, always: bool = False) -> None:
+        if self.is_ready and (always or self._unanswered):
+            self._sender.send_due(self.connections)
+
+    def publish(self, topic: str, payload: bytes) -> None:
+        if topic.endswith(Kind.FEATURES):
+            self._unanswered[named_case(payload)].sends += 1
         self.client.publish(topic, payload, QOS)
 
     def _measure(self) -> None:
@@ -100,15 +112,15 @@ class Device:
         self._sockets.register(connection, selectors.EVENT_READ, self)
 
     def _on_connect(self, *_: Any) -> None:
-        self.client.subscribe(self.address.topic(Kind.REPLY), QOS)
+        self.client.subscribe([(topic, QOS) for topic in self._topics])
 
     def _on_subscribe(self, *_: Any) -> None:
         self.is_ready, self.connect_wait = True, 1
-        self._connections += 1
+        self.connections += 1
 
     def _on_message(self, _: Client, __: Any, message: MQTTMessage) -> None:
         self._sender.receive(Message(message.topic, bytes(message.payload)))
-        self.send_due()  # the window has room again
+        self.send_due(always=len(self._topics) > 1)  # the window has room again
 
     def _on_close(self, _: Client, __: Any, connection: Any) -> None:
         self._sockets.unregister(connection)

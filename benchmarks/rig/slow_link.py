@@ -17,6 +17,7 @@ class SlowLink:
         self.is_slow = True
         self.bytes = {"up": 0, "down": 0}
         self.connected_at = self.busy_until = 0.0
+        self.free_at = {"up": 0.0, "down": 0.0}  # when all that waits will have been sent
         self._far_port = far_port
         self._is_cut = False
         self._ends: list[socket.socket] = []
@@ -60,6 +61,7 @@ class SlowLink:
                 free_at = max(free_at, now) + 8 * len(segment) / BITS_A_SECOND
                 if not self.is_slow:
                     free_at = 0
+                self.free_at[way] = free_at
                 due = free_at + ROUND_TRIP_S / 2
                 in_flight.put((due, segment))
                 self.busy_until = max(self.busy_until, now, due)

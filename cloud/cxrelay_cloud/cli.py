@@ -31,7 +31,9 @@ from cxrelay_cloud.store import Store, bundles, open_store
 from cxrelay_cloud.store.audit import Action
 from cxrelay_cloud.store.backup import restore_backup, write_backup
 from cxrelay_cloud.store.clinical import worklist
+from cxrelay_cloud.store.clinical.retention import HAS_FEATURES
 from cxrelay_cloud.store.clinical.worklist import Filter
+from cxrelay_cloud.store.fleet import devices
 
 
 @click.command()
@@ -97,11 +99,15 @@ def rescore(settings: Settings, wanted: Filter) -> None:
 
     with open_existing(settings) as store:
         require_site(store, wanted.site)
-        total = worklist.count(store, wanted, worklist.outdated(bundles.served(store)))
+        is_outdated = worklist.outdated(bundles.served(store))
+        total = worklist.count(store, wanted, is_outdated & HAS_FEATURES)
+        expired = worklist.count(store, wanted, is_outdated & ~HAS_FEATURES)
         with _progress("Rescoring", total) as advance:
             counts = rescore.rescore(store, wanted, advance)
     click.echo(f"Rescored {counts['rescored']:,} cases; {counts['changed']:,} have a new headline.")
-    if not total:
+    if expired:
+        click.echo(f"{expired:,} cases keep their results: their sites let their features go.")
+    elif not total:
         click.echo("Every case is up to date. Give the workers new members with: cxrelay publish")
     if counts["unreadable"]:
         raise CxrelayError(f"The features of {counts['unreadable']:,} cases are lost or damaged.")
@@ -185,7 +191,15 @@ def restore(settings: Settings, file: Path) -> None:
         restore_backup(settings, file, advance)
     with open_store(settings) as store:
         click.echo(f"Restored {worklist.count(store, Filter()):,} cases to {store.database}.")
+        mute = [it for it in devices.fleet(store, None) if it.heartbeat and not it.heartbeat.run]
     click.echo("Start the workers. Each device then sends what happened after the backup.")
+    if mute:
+        click.echo(
+            "These devices ran version 0.1, which sends nothing again. Ask each clinic which "
+            "patients have needed a clinician since the backup, and repeat any erasures:"
+        )
+    for each in mute:
+        click.echo(f"  {each.site}/{each.device}")
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from cxrelay_cloud.store import Store, cases
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.cases import Case, Details
 from cxrelay_cloud.store.clinical import notices, worklist
+from cxrelay_cloud.store.clinical.retention import HAS_FEATURES
 from cxrelay_cloud.store.clinical.worklist import Filter
 from cxrelay_cloud.worker.diagnosing import ever_suspected
 from cxrelay_cloud.worker.models import Models
@@ -25,7 +26,7 @@ def rescore(store: Store, wanted: Filter, advance: Callable[[int], None]) -> Cou
     models = Models(store)
     models.refresh()
     counts: Counter[str] = Counter()
-    is_outdated = worklist.outdated(models.served)
+    is_outdated = worklist.outdated(models.served) & HAS_FEATURES
     for page in worklist.oldest_first(store, None, wanted, is_outdated):
         listed = cases.details(store, page)
         changes = _diagnose_again(store, models, listed)

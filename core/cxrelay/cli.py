@@ -38,6 +38,9 @@ SUBCOMMANDS = {
     "revoke": Subcommand(f"{ENROLMENT}:revoke", "cloud", "End a device's access."),
     "user": Subcommand("cxrelay_cloud.dashboard.cli:user", "cloud", "Manage who may log in."),
     "publish": Subcommand("cxrelay_cloud.cli:publish", "cloud", "Give the workers a bundle."),
+    "rollout": Subcommand(
+        "cxrelay_cloud.enrolment.rollout:rollout", "cloud", "Send a bundle to devices."
+    ),
     "findings": Subcommand("cxrelay.model.cli:findings", "edge", "Choose the findings to name."),
     "install": Subcommand("cxrelay_edge.cli:install", "edge", "Change a device's bundle."),
     "backup-device": Subcommand("cxrelay_edge.cli:backup_device", "edge", "Save a device's state."),

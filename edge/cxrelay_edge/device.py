@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
+from threading import Event
 from typing import NamedTuple
 
 from filelock import FileLock, Timeout
@@ -23,13 +24,15 @@ from cxrelay.network.web import WebServer, listen, local_only
 from cxrelay.protocol.status import Offline
 from cxrelay.protocol.topics import Address, Kind
 from cxrelay.runtime.files import make_folder
-from cxrelay.runtime.services import Service
+from cxrelay.runtime.services import POLL_S, Service
 from cxrelay.settings.schema import PageSettings, Settings
 from cxrelay_edge.analysis.analyser import Analyser
-from cxrelay_edge.analysis.encoder import open_encoder
+from cxrelay_edge.analysis.installed import with_installed_bundle
+from cxrelay_edge.analysis.running import RunningBundle
 from cxrelay_edge.capture.folder import WatchedFolder
 from cxrelay_edge.capture.receiver import Receiver
 from cxrelay_edge.capture.spool import Spool
+from cxrelay_edge.doctor import Doctor, Outcome
 from cxrelay_edge.health import Health
 from cxrelay_edge.intake import Intake
 from cxrelay_edge.page.app import clinic_app
@@ -41,10 +44,14 @@ from cxrelay_edge.retention import erase_expired
 from cxrelay_edge.storage.database import Database
 from cxrelay_edge.storage.outbox import Outbox
 from cxrelay_edge.storage.parcels import Parcels
+from cxrelay_edge.storage.refusals import refusals_by_cause
 from cxrelay_edge.storage.site_profile import SiteProfile
+from cxrelay_edge.uplink.checkups import check_up
 from cxrelay_edge.uplink.fetcher import Fetcher
 from cxrelay_edge.uplink.heartbeat import HeartbeatSender
+from cxrelay_edge.uplink.rollout import Rollout
 from cxrelay_edge.uplink.sender import Sender, exchange
+from cxrelay_edge.uplink.signers import signers
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +69,7 @@ class Device(NamedTuple):
 def open_device(settings: Settings) -> Iterator[Device]:
     state = settings.state
     address = Address(settings.site, settings.device)
-    bundle = Bundle(settings.bundle)
+    Bundle(with_installed_bundle(settings).bundle)  # a wrong one shows before anything is made
     make_folder(state, private=True)
 
     with ExitStack() as stack:
@@ -81,25 +88,34 @@ def open_device(settings: Settings) -> Iterator[Device]:
         listener = stack.enter_context(listen("page", settings.page, USUAL_PAGE_PORT))
 
         outbox.former_keys.recover_secret(settings.results)
-        encoder = stack.enter_context(open_encoder(bundle, settings.backend, settings.serial_port))
+        parcels = Parcels(state)
+        profile = SiteProfile(parcels, health)
+        analyser_for = partial(Analyser, secret=database.secret, state=state, profile=profile)
+        running = stack.enter_context(closing(RunningBundle(settings, analyser_for)))
         link = stack.enter_context(_link(settings, address, database.secret))
         results = ResultFiles(ResultsFolder(settings.results, state), folder, outbox, health)
-        parcels = Parcels(state)
-        profile = SiteProfile(parcels, bundle, health)
-        analyser = Analyser(encoder, database.secret, state, profile)
+        analyser = running.analyser
         intake = Intake(folder, spool, analyser, outbox, results, health, on_case=link.inbox.wake)
         spool.on_arrival = intake.wake_up.set
         app = clinic_app(address, outbox, health, link.ready.is_set)
         page = WebServer(
             _guarded(app, settings.page), listener, *_certificate(settings.page, state)
         )
-        fetcher = Fetcher(parcels, partial(link.publish, address.topic(Kind.RECEIPT)))
-        sender = Sender(outbox, address, health, link.publish, intake.wake_up.set, fetcher)
-        heartbeat = HeartbeatSender(settings, bundle, outbox, health, link, parcels, profile)
+        rollout = Rollout(state, address, partial(signers, settings), parcels, running)
+        ask = partial(link.publish, address.topic(Kind.RECEIPT))
+        fetcher = Fetcher(parcels, ask, lambda: rollout.lacking)
+        refusals = partial(refusals_by_cause, database)
+        heartbeat = HeartbeatSender(
+            settings, running, outbox, health, link, parcels, profile, rollout, refusals
+        )
+        on_result, on_invitation = intake.wake_up.set, heartbeat.tell_all_again
+        sender = Sender(outbox, address, health, link.publish, on_result, fetcher, on_invitation)
         steps: dict[str, Service] = {
             "intake": intake.step,
             "sending": partial(exchange, sender, link),
             "the heartbeat": heartbeat.step,
+            "changing bundle": partial(_change_bundle, running, rollout, health),
+            "the check-up": partial(check_up, partial(_own_outcomes, settings), health),
             "retention": partial(
                 erase_expired, database, spool, settings.keep_days, settings.keep_open_days
             ),
@@ -107,10 +123,20 @@ def open_device(settings: Settings) -> Iterator[Device]:
         if settings.pacs:
             from cxrelay_edge.results.pacs import Reporter  # most devices have no PACS
 
-            names = settings.dicom.ae_title, str(address), bundle.manifest.screen_names
+            names = settings.dicom.ae_title, str(address), running.screen_names
             steps["reporting"] = Reporter(settings.pacs, *names, outbox.exams, health).step
         services = (health.retrying(part, step) for part, step in steps.items())
         yield Device(outbox, (*services, page.run), page.url, dicom)
+
+
+def _own_outcomes(settings: Settings) -> Iterator[Outcome]:
+    return Doctor(with_installed_bundle(settings)).outcomes(from_within=True)
+
+
+def _change_bundle(running: RunningBundle, rollout: Rollout, health: Health, stop: Event) -> None:
+    running.follow_installs(health)
+    rollout.step()
+    stop.wait(POLL_S)
 
 
 @contextmanager

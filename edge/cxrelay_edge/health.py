@@ -8,6 +8,7 @@ from pathlib import Path
 from threading import Event
 
 from cxrelay.errors import BoardError
+from cxrelay.protocol.status import Concern
 from cxrelay.runtime.services import Service
 
 log = logging.getLogger(__name__)
@@ -19,6 +20,7 @@ RETRY_S = 1.0
 class Health:
     def __init__(self, state: Path, min_free_mb: int | None = None) -> None:
         self.unread = 0  # films that have come, and wait to be read
+        self.concerns: list[Concern] = []  # of the last check-up
         self._state = state
         self._faults: dict[str, str] = {}
         usual = min(RESERVE_MB, shutil.disk_usage(state).total // 10**7)

@@ -11,6 +11,7 @@ import click
 from cxrelay.errors import CxrelayError
 from cxrelay.imaging.folders import files_in
 from cxrelay.imaging.samples import sample_film
+from cxrelay.model.bundle import DEFAULT_BUNDLE
 from cxrelay.runtime.services import interrupt_on_signals, run_services
 from cxrelay.settings.options import setting_option
 from cxrelay.settings.schema import DashboardSettings, DicomSettings, PageSettings, Settings
@@ -118,6 +119,8 @@ def _settings(dicom_port: int | None, page_port: int | None, options: dict[str, 
     dicom = DicomSettings(port=dicom_port)
     page = PageSettings(port=page_port)
     dashboard = DashboardSettings(port=options.pop("port"))
+    if options["bundle"] == DEFAULT_BUNDLE:  # a named one would hold the device to it
+        del options["bundle"]
     return Settings.model_construct(dicom=dicom, page=page, dashboard=dashboard, **options)
 
 

@@ -18,6 +18,7 @@ from cxrelay.protocol.topics import FROM_DEVICES, TO_DEVICES, Address, Kind
 from cxrelay.settings.loading import load_settings
 from cxrelay_cloud.enrolment.authority import Authority
 from cxrelay_cloud.enrolment.aws import IotCore
+from cxrelay_edge.uplink.signers import signers
 from tests.films import chest, saved
 from tests.processes import cxrelay, free_port, or_skip, results_in, wait_for
 
@@ -201,7 +202,7 @@ def test_on_aws_a_device_gets_a_certificate_under_the_policy_until_it_is_revoked
     for special in '*?$,"\\=<>;':
         with pytest.raises(CxrelayError, match="holds none of"):
             IotCore().issue(f"North{special}/room 1")
-    run("enrol", "North", "room 1")
+    assert "can take no rollout" in run("enrol", "North", "room 1").stdout
     assert [each.name for each in tmp_path.iterdir()] == ["north-room-1"]
 
     broker = load_settings(tmp_path / "north-room-1" / "device.toml").broker
@@ -223,3 +224,5 @@ def test_on_aws_a_device_gets_a_certificate_under_the_policy_until_it_is_revoked
     assert len(iot.list_targets_for_policy(policyName="cxrelay-cloud")["targets"]) == 1
     run("authority", "--replace")
     assert states() == ["ACTIVE", "REVOKED", "REVOKED", "REVOKED"]
+    run("enrol", "North", "room 2")
+    assert len(signers(load_settings(tmp_path / "north-room-2" / "device.toml"))) == 1

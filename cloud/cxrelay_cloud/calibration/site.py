@@ -11,6 +11,8 @@ from cxrelay_cloud.store import Store, bundles
 from cxrelay_cloud.store.calibration import profiles, spot_checks
 from cxrelay_cloud.store.calibration.profiles import Approval
 from cxrelay_cloud.store.calibration.spot_checks import SpotChecks
+from cxrelay_cloud.store.clinical import retention
+from cxrelay_cloud.store.clinical.retention import Retention
 from cxrelay_cloud.store.database.schema import cases
 from cxrelay_cloud.store.fleet import devices
 
@@ -26,6 +28,7 @@ class Calibration(BaseModel):
     needs_refit: bool  # the site's last profile belongs to another bundle
     device_profiles: dict[str, str | None]  # what each one's provisional results follow
     spot_checks: SpotChecks
+    retention: Retention
     proposal: Proposal | None
     history: list[Approval]
 
@@ -63,6 +66,7 @@ def calibration_of(store: Store, site: str, bundle: str) -> Calibration:
             if each.condition is not devices.Condition.REVOKED
         },
         spot_checks=spot_checks.by_site(store)[site],
+        retention=retention.of_site(store, site),
         proposal=proposals.latest(store, site, bundle),
         history=history,
     )

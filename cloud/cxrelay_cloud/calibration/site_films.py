@@ -23,6 +23,7 @@ from cxrelay_cloud.calibration.sampling import Route, thinned, weigh
 from cxrelay_cloud.store import Store, bundles, cases
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.cases import PASSED_RANKS, Case, Details, State
+from cxrelay_cloud.store.clinical.retention import HAS_FEATURES
 from cxrelay_cloud.store.clinical.truth import by_lab, truth_of
 from cxrelay_cloud.store.database import schema
 
@@ -78,7 +79,7 @@ def _latest(store: Store, site: str, bundle: Bundle) -> Sequence[sa.Row[Any]]:
     c = schema.cases.c
     alike = [each for each, stem in bundles.stems(store).items() if stem == bundle.stem_id]
     query = schema.cases.select().where(
-        c.site == site, c.bundle.in_(alike), c.state != State.WITHDRAWN
+        c.site == site, c.bundle.in_(alike), c.state != State.WITHDRAWN, HAS_FEATURES
     )
     with store.reading() as db:
         return db.execute(query.order_by(c.received_at.desc(), c.id.desc()).limit(MOST_CASES)).all()

@@ -90,7 +90,7 @@ def get_film(caller: ApiCaller, case_id: Id) -> Response:
     case = caller.view_case(case_id, Action.VIEWED_FILM).case
     if picture := pictures.picture(caller.store, case):
         return Response(picture, media_type="image/webp")
-    raise HTTPException(404, "The device has not sent this case's picture.")
+    raise HTTPException(404, "This case's picture has not been sent, or has been deleted.")
 
 
 @router.get("/cases/{case_id}/heat.png", response_class=Response)
@@ -151,7 +151,7 @@ def erase_case(caller: ApiCaller, case_id: Id) -> None:
 
 @router.get("/devices")
 def list_devices(caller: ApiCaller) -> list[devices.Device]:
-    """The devices at your sites, silent ones first."""
+    """The devices at your sites, silent ones first, each with its progress in a rollout."""
     return devices.fleet(caller.store, caller.user.sites)
 
 

@@ -16,6 +16,8 @@ from cxrelay_cloud.dashboard.auth import ApiCaller, Caller
 from cxrelay_cloud.dashboard.context import context_of
 from cxrelay_cloud.store.calibration import profiles, spot_checks
 from cxrelay_cloud.store.calibration.spot_checks import SpotChecks
+from cxrelay_cloud.store.clinical import retention
+from cxrelay_cloud.store.clinical.retention import Retention
 from cxrelay_cloud.store.database.text import Line
 from cxrelay_cloud.store.fleet import devices
 from cxrelay_cloud.store.users.accounts import Role
@@ -46,6 +48,10 @@ class RollbackRequest(AtSite):
 
 
 class SpotCheckRequest(AtSite, SpotChecks):
+    pass
+
+
+class RetentionRequest(AtSite, Retention):
     pass
 
 
@@ -85,6 +91,14 @@ def set_spot_checks(caller: ApiCaller, change: SpotCheckRequest) -> Calibration:
     """Choose how many of the films that pass go to a clinician. For admins."""
     with _changing(caller, change):
         spot_checks.choose(caller.store, change.site, change, caller.user.name)
+    return get_calibration(caller, change)
+
+
+@router.post("/retention")
+def set_retention(caller: ApiCaller, change: RetentionRequest) -> Calibration:
+    """Choose how long features and pictures are kept. Older ones go for good. For admins."""
+    with _changing(caller, change):
+        retention.choose(caller.store, change.site, change, caller.user.name)
     return get_calibration(caller, change)
 
 

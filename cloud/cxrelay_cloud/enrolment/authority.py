@@ -1,4 +1,4 @@
-"""A certificate authority in a folder, for Mosquitto.
+"""A certificate authority in a folder. It signs orders, and for Mosquitto the certificates.
 
 ca.key, ca.pem, issued/    stay here
 broker/                    is the broker's working folder, with its access rules
@@ -17,7 +17,9 @@ from cryptography.hazmat.primitives.serialization import Encoding, load_pem_priv
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from cxrelay.errors import CxrelayError
+from cxrelay.protocol.orders import AUTHORITY_NAME, Order
 from cxrelay.runtime.files import exists, write_durably
+from cxrelay.settings.schema import Settings
 from cxrelay_cloud.enrolment.acl import acl_for
 from cxrelay_cloud.enrolment.keys import Credentials, as_pem, new_key, subject
 
@@ -37,6 +39,10 @@ SIGNING_ONLY = x509.KeyUsage(
 )
 
 
+def authority_folder(settings: Settings) -> Path:
+    return settings.authority or settings.state / ".authority"
+
+
 class Authority:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -47,11 +53,23 @@ class Authority:
     def exists(self) -> bool:
         return exists(self._broker / "broker.pem")
 
+    @property
+    def has_key(self) -> bool:
+        return exists(self.folder / "ca.key")
+
+    def certificate(self) -> Path:
+        """By which a device knows its orders. The first time, this makes the authority."""
+        if not exists(path := self.folder / "ca.pem"):
+            self._create()
+        return path
+
+    def sign_order(self, order: Order) -> bytes:
+        return order.signed(self._key)
+
     def certify_broker(self, hosts: list[str]) -> None:
         """The first time, this makes the authority too. Devices are sent to the first host."""
         names = x509.SubjectAlternativeName(map(_host_name, hosts))
-        if not exists(self.folder / "ca.pem"):
-            self._create()
+        self.certificate()
         if not exists(self._crl):
             self._write_crl([])
         key = new_key()
@@ -121,7 +139,7 @@ class Authority:
                 "device. Put it back with its ca.key, or name an empty folder in `authority`."
             )
         key = new_key()
-        name = subject(f"cxrelay authority {secrets.token_hex(4)}")
+        name = subject(f"{AUTHORITY_NAME} {secrets.token_hex(4)}")
         draft = _draft(name, name, key, OWN_LIFE).add_extension(SIGNING_ONLY, critical=True)
         own = draft.add_extension(x509.BasicConstraints(True, 0), critical=True).sign(key, SHA256())
         write_durably(self.folder / "ca.key", as_pem(key), private=True)

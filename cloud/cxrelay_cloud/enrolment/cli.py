@@ -15,7 +15,7 @@ from cxrelay.protocol.topics import Address, check_name
 from cxrelay.runtime.files import exists, make_folder, write_durably
 from cxrelay.settings.schema import LOOPBACK_HOSTS, Settings, check_host
 from cxrelay_cloud.enrolment.acl import can_be_listed
-from cxrelay_cloud.enrolment.authority import Authority
+from cxrelay_cloud.enrolment.authority import Authority, authority_folder
 from cxrelay_cloud.enrolment.keys import CLOUD, Credentials, subject
 from cxrelay_cloud.options import has_store, require_site, store_options
 from cxrelay_cloud.store import Store, open_store
@@ -98,11 +98,19 @@ def enrol(
             device=device,
             **folders,
         )
+        signer = Authority(authority_folder(settings))
+        if aws and signer.has_key:  # AWS vouches for the broker, but signs no order
+            write_durably(out / "ca.pem", signer.certificate().read_bytes())
         if earlier:
             issuer.revoke(earlier)
         if store:
             devices.set_revoked(store, address, False)
     click.echo(f"Wrote {out}, for the broker at {given.host}.")
+    if not signer.has_key:
+        click.echo(
+            f"This device can take no rollout, as {signer.folder} holds no authority. Run "
+            "`cxrelay authority --aws`, and copy the ca.pem that it makes there into this folder."
+        )
     if given.host in LOOPBACK_HOSTS:
         click.echo(
             f"No other machine can reach that. If the cloud is not in {settings.state}, give its "
@@ -140,14 +148,10 @@ def revoke(settings: Settings, site: str, device: str, aws: bool) -> None:
         )
 
 
-def _folder(settings: Settings) -> Path:
-    return settings.authority or settings.state / ".authority"
-
-
 def _require_authority(settings: Settings) -> None:
-    if not Authority(_folder(settings)).exists:
+    if not Authority(folder := authority_folder(settings)).exists:
         raise CxrelayError(
-            f"{_folder(settings)} holds no authority. Give --state or --config as the worker has "
+            f"{folder} holds no authority. Give --state or --config as the worker has "
             "them. For a new cloud, first run: cxrelay authority HOST"
         )
 
@@ -164,16 +168,19 @@ def _issuer(settings: Settings, aws: bool) -> Iterator[Authority | IotCore]:
 
         yield IotCore()
         return
-    make_folder(folder := _folder(settings), private=True)
+    make_folder(folder := authority_folder(settings), private=True)
     with FileLock(folder / "lock"):
         yield Authority(folder)
 
 
 def _certify_cloud(issuer: Authority | IotCore, hosts: list[str], settings: Settings) -> None:
-    make_folder(folder := _folder(settings), private=True)
+    make_folder(folder := authority_folder(settings), private=True)
     if isinstance(issuer, Authority):
         issuer.certify_broker(list(dict.fromkeys([*hosts, *LOOPBACK_HOSTS])))
         click.echo(f"The broker's certificate, for {', '.join(hosts)}, is in {folder / 'broker'}.")
+    else:
+        Authority(folder).certificate()
+        click.echo(f"Keep {folder}. Its ca.key signs the bundles that you roll out.")
     _write_client(folder / CLOUD, CLOUD, issuer.issue(CLOUD), settings)
     click.echo(f"That of the workers and the dashboard is in {folder / CLOUD}.")
 

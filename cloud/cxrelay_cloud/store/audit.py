@@ -36,6 +36,9 @@ class Action(StrEnum):
     FITTED = "fitted profiles"
     APPROVED = "approved a profile"
     ROLLED_BACK = "rolled a profile back"
+    ROLLED_OUT = "rolled a bundle out"
+    ROLLED_BUNDLE_BACK = "rolled a bundle back"
+    SET_RETENTION = "set how long features and pictures are kept"
     SET_SPOT_CHECKS = "set the spot checks"
 
 

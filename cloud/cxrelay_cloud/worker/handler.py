@@ -28,12 +28,16 @@ log = logging.getLogger(__name__)
 
 _STATUS: TypeAdapter[Status] = TypeAdapter(Status)
 ANSWERED = (Kind.FEATURES, Kind.PICTURE, Kind.SHARP)
+Publish = Callable[[str, bytes], None]
 
 
 class MessageHandler:
-    def __init__(self, store: Store, publish: Callable[[str, bytes], None]) -> None:
+    def __init__(
+        self, store: Store, publish: Publish, publish_later: Publish | None = None
+    ) -> None:
         self._store = store
         self._publish = publish
+        self._publish_later = publish_later or publish  # for what no patient waits on
         self._models = Models(store)
         self._revoked: set[Address] = set()
         self._malformed: Counter[Address] = Counter()  # since the last refresh
@@ -43,6 +47,8 @@ class MessageHandler:
         self._store.check_blobs()
         self._models.refresh()
         self._revoked = devices.revoked(self._store)
+        for address, offer in parcels.new_orders(self._store):
+            self._publish_later(address.topic(Kind.NOTICE), offer.pack())
         if self._malformed:
             devices.count_malformed(self._store, self._malformed)
             self._malformed.clear()
@@ -125,8 +131,9 @@ class MessageHandler:
             self._publish(address.topic(Kind.NEWS), News(about="fleet").pack())
             if status.state == "online":
                 self._send_notices(address, anew=True)
-                for offer in parcels.offers(self._store, address, status):
-                    self._publish(address.topic(Kind.NOTICE), offer.pack())
+                whole = devices.last_heartbeat(self._store, address)
+                for offer in parcels.offers(self._store, address, whole):
+                    self._publish_later(address.topic(Kind.NOTICE), offer.pack())
         elif kind is Kind.RECEIPT and (asked := read_reconciliation(payload)):
             answer = reconciling.answer(self._store, self._models, address, asked)
             self._publish(address.topic(Kind.NOTICE), answer.pack())
@@ -135,7 +142,7 @@ class MessageHandler:
         elif kind is Kind.RECEIPT and is_of_parcel(payload):
             request = PieceRequest.model_validate_json(payload)
             if asked_for := parcels.piece(self._store, address, request):
-                self._publish(address.topic(Kind.NOTICE), asked_for.pack())
+                self._publish_later(address.topic(Kind.NOTICE), asked_for.pack())
         elif kind is Kind.RECEIPT and is_of_follow_up(payload):
             if follow_ups.file(self._store, address, told := FollowUp.model_validate_json(payload)):
                 filed = Filed(case=told.case, edition=told.edition)

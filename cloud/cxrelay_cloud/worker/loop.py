@@ -15,24 +15,29 @@ from cxrelay.protocol.topics import FROM_DEVICES
 from cxrelay.runtime.services import POLL_S
 from cxrelay.settings.schema import BrokerSettings
 from cxrelay_cloud.store import RETRY_S, Store
+from cxrelay_cloud.store.clinical import retention
 from cxrelay_cloud.store.fleet import workers
 from cxrelay_cloud.worker import metrics
 from cxrelay_cloud.worker.handler import MessageHandler
+from cxrelay_cloud.worker.pacing import AWS_A_SECOND, UNLIMITED, Pacer
 
 log = logging.getLogger(__name__)
 
 BATCH = 32  # enough to share out a commit's cost, and a fifth of a second's work
 REFRESH_S = 2.0
+RETENTION_S = 60
 FINISH_S = 20  # within the 30 seconds that ECS allows between SIGTERM and SIGKILL
 
 
 class Worker:
-    def __init__(self, store: Store, link: Link) -> None:
+    def __init__(self, store: Store, link: Link, pieces_a_second: int = UNLIMITED) -> None:
         self.link = link
         self._store = store
-        self._handler = MessageHandler(store, link.publish)
+        self._pacer = Pacer(link.publish, pieces_a_second)
+        self._handler = MessageHandler(store, link.publish, self._pacer.put)
         self._batch: list[Message] = []  # kept through an outage
         self._refresh_at = 0.0
+        self._delete_at = 0.0
         self._has_held = False
         self._fault: str | None = None
 
@@ -55,14 +60,26 @@ class Worker:
                 workers.note_listening(self._store, datetime.now(UTC))
             self._refresh_at = time.monotonic() + REFRESH_S
             self._has_held = True
+        self._pacer.send_due()
         self._has_held = self._has_held and self._handler.retry_held(BATCH, self._handle)
         self._batch = self._batch or self.link.inbox.take(BATCH, 0 if self._has_held else POLL_S)
-        if not self._batch:
-            return False
-        with metrics.BATCH_SECONDS.time():
-            self._handle(self._batch)
-        self._batch = []
-        return True
+        if has_work := bool(self._batch):
+            with metrics.BATCH_SECONDS.time():
+                self._handle(self._batch)
+            self._batch = []
+        self._delete_expired()
+        return has_work
+
+    def _delete_expired(self) -> None:
+        """A bucket that allows no deleting must not keep cases from their answers."""
+        if time.monotonic() < self._delete_at:
+            return
+        self._delete_at = time.monotonic() + RETENTION_S
+        try:
+            if retention.delete_some(self._store):
+                self._delete_at = time.monotonic() + POLL_S
+        except StorageError as error:
+            log.error("Old features and pictures cannot be deleted. %s", error)
 
     def _handle(self, batch: list[Message]) -> None:
         try:
@@ -103,4 +120,4 @@ def open_worker(broker: BrokerSettings, store: Store, *, shared: bool = True) ->
     group = f"$share/{store.secret('workers')[:20]}/" if shared else ""
     topics = [group + kind.from_any_device for kind in FROM_DEVICES]
     with Link(broker, f"worker-{secrets.token_hex(6)}", topics) as link:
-        yield Worker(store, link)
+        yield Worker(store, link, AWS_A_SECOND if broker.is_aws else UNLIMITED)

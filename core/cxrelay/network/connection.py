@@ -30,7 +30,7 @@ MAX_UNSENT = 10_000  # while a broker stalls; paho would queue without limit
 # IoT Core never acknowledges a message over its quota, and paho then never frees that one's slot.
 STALL_S = 60
 DISCONNECT_S = 3
-AWS_DOMAINS, AWS_ALPN = (".amazonaws.com", ".amazonaws.com.cn"), "x-amzn-mqtt-ca"
+AWS_ALPN = "x-amzn-mqtt-ca"
 
 
 class Connection:
@@ -168,6 +168,6 @@ def tls_context(broker: BrokerSettings) -> ssl.SSLContext | None:
             f"{named} cannot be loaded: {error.strerror}. "
             "It must be in PEM, and this user's to read."
         ) from error
-    if broker.port == 443 and broker.host.endswith(AWS_DOMAINS):  # for a firewall that shuts 8883
+    if broker.port == 443 and broker.is_aws:  # for a firewall that shuts 8883
         context.set_alpn_protocols([AWS_ALPN])
     return context

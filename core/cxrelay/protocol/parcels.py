@@ -17,6 +17,10 @@ from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer
 
 from cxrelay.protocol.status import Payload
 
+# At 20 kbit/s with a round trip of 0.6 s, two such pieces keep the link busy, and hold up a new
+# case's answer for under a second.
+PIECE_BYTES = 1_200
+
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Size = Annotated[int, Field(ge=0, lt=2**31)]
 Z85 = Annotated[
@@ -27,18 +31,19 @@ Z85 = Annotated[
 
 
 class Slot(StrEnum):
-    """What a parcel is for. A slot holds one parcel, and the empty one stands for none."""
+    """What an offered parcel is for. A slot holds one parcel, and the empty one stands for none."""
 
     PROFILE = "profile"
+    ORDER = "order"  # see `cxrelay.protocol.orders`
 
 
 class Offer(Payload):
-    slot: Slot
+    slot: str
     parcel: Sha256
     size: Size
 
     @classmethod
-    def of(cls, slot: Slot, content: bytes) -> Self:
+    def of(cls, slot: str, content: bytes) -> Self:
         return cls(slot=slot, parcel=parcel_id(content), size=len(content))
 
 

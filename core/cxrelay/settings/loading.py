@@ -22,7 +22,8 @@ from cxrelay.settings.schema import (
 log = logging.getLogger(__name__)
 
 PREFIX = "CXRELAY_"
-PATH_KEYS = {"state", "bundle", "watch", "results", "authority", "ca_file", "certificate", "key"}
+PATH_KEYS = {"state", "bundle", "watch", "results", "authority", "signer"}
+PATH_KEYS |= {"ca_file", "certificate", "key"}
 
 
 def load_settings(file: Path | None) -> Settings:

@@ -69,6 +69,10 @@ class BrokerSettings(BaseModel):
         return bool(self.ca_file or self.certificate) or self.host not in LOOPBACK_HOSTS
 
     @property
+    def is_aws(self) -> bool:
+        return self.host.endswith((".amazonaws.com", ".amazonaws.com.cn"))
+
+    @property
     def port_in_use(self) -> int:
         return self.port or (8883 if self.uses_tls else 1883)
 
@@ -196,6 +200,7 @@ class Settings(BaseSettings):
     keep_days: Annotated[float, Field(ge=0)] = 30
     keep_open_days: Annotated[float, Field(ge=0)] = 180
     min_free_mb: Annotated[int, Field(ge=0)] | None = None
+    signer: UserPath | None = None
     # The cloud
     database: SecretStr | None = None
     s3: S3Settings | None = None

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from threading import Lock
 from typing import NamedTuple
 
 from cxrelay.errors import RefusedError
 from cxrelay.imaging.dicom.patient import identify
 from cxrelay.imaging.reading import decode_film, open_file
+from cxrelay.model.bundle import Bundle
 from cxrelay.model.diagnosis import Diagnoser
 from cxrelay.model.profile import Profile
 from cxrelay.model.scoring import HeatMap
@@ -44,19 +46,27 @@ class Analyser:
         encoder: Encoder,
         secret: bytes,
         state: Path,
-        profile: Callable[[], Profile | None] = lambda: None,
+        profile: Callable[[Bundle], Profile | None] = lambda _: None,
     ) -> None:
-        self.stem_id = encoder.bundle.stem_id
-        self._encoder = encoder
+        self.lock = Lock()  # held while a file is read, and by whoever changes the encoder
         self._secret = secret
         self._profile = profile
-        self._head = Diagnoser(encoder.bundle, offline=True)
-        self._make_pictures = PictureMaker(encoder.bundle)
         self._attempts = state / ".attempts"
         self._attempts.mkdir(exist_ok=True)
+        self.use(encoder)
+
+    def use(self, encoder: Encoder) -> None:
+        self._head = Diagnoser(encoder.bundle, offline=True)
+        self._make_pictures = PictureMaker(encoder.bundle)
+        self._encoder = encoder
+        self.bundle, self.stem_id = encoder.bundle, encoder.bundle.stem_id
 
     def __call__(self, arrival: Arrival) -> tuple[dict[str, str], Analysis | RefusedError]:
         """Gives the patient's details that the file holds, and its analysis or its refusal."""
+        with self.lock:
+            return self._analyse(arrival)
+
+    def _analyse(self, arrival: Arrival) -> tuple[dict[str, str], Analysis | RefusedError]:
         identity: dict[str, str] = {}
         try:
             with self._counting_crashes(arrival):
@@ -71,7 +81,7 @@ class Analyser:
         except RefusedError as refusal:
             return identity, refusal.with_traceback(None)
         features = self._encoder.encode(film, frame, self._secret)
-        head = self._head.diagnose(features, self._profile())
+        head = self._head.diagnose(features, self._profile(self.bundle))
         pixels = case_key(replace(film, patient_id=""), self._secret) if identity else None
         return identity, Analysis(features, head.result, head.scores.heat_map, pictures, pixels)
 

@@ -1,6 +1,7 @@
 """Which bundle a device runs. Installing keeps the one before, to roll back to."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from threading import Event
 from typing import Literal
@@ -10,12 +11,14 @@ from pydantic import BaseModel, ValidationError
 
 from cxrelay.errors import CxrelayError
 from cxrelay.model.bundle import DEFAULT_BUNDLE, Bundle
-from cxrelay.model.bundle_copy import checked_files, copy_bundle
+from cxrelay.model.bundle_copy import device_files
 from cxrelay.runtime.files import is_folder, make_folder, write_durably
 from cxrelay.settings.schema import Settings
 
 FOLDER = ".bundles"  # hidden, so that a watched folder that holds the state folder skips it
 CHECK_S = 1.0
+
+Trial = Callable[[Bundle], None]  # given a bundle in its place; if it raises, nothing changes
 
 
 class Installed(BaseModel):
@@ -35,14 +38,20 @@ def until_bundle_changes(settings: Settings, running: Path, stop: Event) -> None
         pass
 
 
-def install(settings: Settings, bundle: Bundle) -> Installed:
+def folders(settings: Settings) -> list[Path]:
+    installed = _read_record(settings)
+    ids = {installed.current, installed.previous} if installed else ()
+    return [settings.state / FOLDER / each for each in ids]
+
+
+def install(settings: Settings, bundle: Bundle, trial: Trial = lambda _: None) -> Installed:
     with _lock(settings):
         home, installed = settings.state / FOLDER, _read_record(settings)
         if not installed:  # an upgrade may change the shipped bundle, so keep this one of it
             shipped = Bundle(DEFAULT_BUNDLE)
-            copy_bundle(shipped, home / shipped.id)
+            _copy(shipped, home)
             installed = Installed(current=shipped.id, previous=shipped.id)
-        copy_bundle(bundle, home / bundle.id)
+        trial(_copy(bundle, home))
         if bundle.id != installed.current:
             installed = Installed(current=bundle.id, previous=installed.current)
         _write_record(settings, installed)
@@ -52,26 +61,38 @@ def install(settings: Settings, bundle: Bundle) -> Installed:
         return installed
 
 
-def roll_back(settings: Settings) -> Installed:
+def roll_back(settings: Settings, trial: Trial = lambda _: None) -> Installed:
     with _lock(settings):
         if not (installed := _read_record(settings)) or installed.previous == installed.current:
             raise CxrelayError(f"{settings.state} holds no earlier bundle to roll back to.")
-        list(checked_files(Bundle(settings.state / FOLDER / installed.previous)))
+        device_files(previous := Bundle(settings.state / FOLDER / installed.previous))
+        trial(previous)
         installed = Installed(current=installed.previous, previous=installed.current)
         _write_record(settings, installed)
         return installed
 
 
-def _is_pinned(settings: Settings) -> bool:
-    return "bundle" in settings.model_fields_set
-
-
-def _lock(settings: Settings) -> FileLock:
+def check_not_pinned(settings: Settings) -> None:
     if _is_pinned(settings):
         raise CxrelayError(
             f"The settings hold this device to the bundle in {settings.bundle}. "
             "Remove `bundle` from them, and restart the device."
         )
+
+
+def _is_pinned(settings: Settings) -> bool:
+    is_installed = settings.bundle.parent == settings.state / FOLDER
+    return "bundle" in settings.model_fields_set and not is_installed
+
+
+def _copy(bundle: Bundle, home: Path) -> Bundle:
+    for name, content in device_files(bundle).items():
+        write_durably(home / bundle.id / name, content)
+    return Bundle(home / bundle.id)
+
+
+def _lock(settings: Settings) -> FileLock:
+    check_not_pinned(settings)
     if not settings.model_fields_set and not is_folder(settings.state):
         raise CxrelayError(
             f"No device has run here: there is no {settings.state}. "

@@ -1,5 +1,6 @@
 """The parcels that the cloud has sent: one file for each slot, and one for its transfer."""
 
+from collections import Counter
 from pathlib import Path
 
 from cxrelay.protocol.parcels import Offer, Slot, parcel_id
@@ -10,17 +11,28 @@ FOLDER = ".parcels"  # hidden, so that a watched folder that holds the state fol
 
 class Parcels:
     def __init__(self, state: Path) -> None:
+        self.damaged: Counter[str] = Counter()  # how often each parcel has come so
         self._folder = state / FOLDER
         make_folder(self._folder)
-        self._held = {str(slot): parcel_id(self.read(slot)) for slot in Slot}
+        self._ids: dict[str, str] = {}
 
     @property
     def held(self) -> dict[str, str]:
-        """Each slot's parcel, by its hash."""
-        return self._held.copy()
+        """The parcel in each slot that the cloud fills, by its hash."""
+        return {str(slot): self._id(slot) for slot in Slot}
 
-    def read(self, slot: Slot) -> bytes:
+    def holds(self, offer: Offer) -> bool:
+        return self._id(offer.slot) == offer.parcel
+
+    def read(self, slot: str) -> bytes:
         return (self._folder / slot).read_bytes() if exists(self._folder / slot) else b""
+
+    def received(self, offer: Offer) -> int:
+        """How many of its bytes are here."""
+        try:
+            return self._part(offer).stat().st_size
+        except FileNotFoundError:
+            return offer.size if self.holds(offer) else 0
 
     def begin(self, offer: Offer) -> int:
         """Gives how many of its bytes are here already. It ends any other transfer to the slot."""
@@ -40,9 +52,19 @@ class Parcels:
         content = self._part(offer).read_bytes()
         if is_sound := parcel_id(content) == offer.parcel:
             write_durably(self._folder / offer.slot, content)
-            self._held[offer.slot] = offer.parcel
+            self._ids[offer.slot] = offer.parcel
+        else:
+            self.damaged[offer.parcel] += 1
         self._part(offer).unlink()
         return is_sound
+
+    def clear(self, slot: str) -> None:
+        (self._folder / slot).unlink(missing_ok=True)
+        self._ids[slot] = parcel_id(b"")
+
+    def _id(self, slot: str) -> str:
+        # Another thread may finish a parcel while this one reads the last.
+        return self._ids.get(slot) or self._ids.setdefault(slot, parcel_id(self.read(slot)))
 
     def _part(self, offer: Offer) -> Path:
         return self._folder / f"{offer.slot}.{offer.parcel}"

@@ -1,5 +1,7 @@
 """The site's profile, as the device holds it."""
 
+from functools import lru_cache
+
 from pydantic import ValidationError
 
 from cxrelay.model.bundle import Bundle
@@ -12,18 +14,17 @@ UNREADABLE = "This device cannot read its site's profile. Upgrade cxrelay on it.
 
 
 class SiteProfile:
-    def __init__(self, parcels: Parcels, bundle: Bundle, health: Health) -> None:
+    def __init__(self, parcels: Parcels, health: Health) -> None:
         self._parcels, self._health = parcels, health
-        self._bundles_own = bundle.starting_profile
-        self._last_read = "", self._bundles_own
+        self._choose = lru_cache(1)(self._chosen)
 
-    def __call__(self) -> Profile:
-        """The cloud's, if it was fitted on this device's head. Otherwise the bundle's own."""
-        if (parcel := self._parcels.held[Slot.PROFILE]) != self._last_read[0]:
-            sent = self._read()
-            fits = sent and sent.head_id == self._bundles_own.head_id
-            self._last_read = parcel, sent if sent and fits else self._bundles_own
-        return self._last_read[1]
+    def __call__(self, bundle: Bundle) -> Profile:
+        """The cloud's, if it was fitted on this bundle's head. Otherwise the bundle's own."""
+        return self._choose(bundle, self._parcels.held[Slot.PROFILE])
+
+    def _chosen(self, bundle: Bundle, _parcel: str) -> Profile:
+        own, sent = bundle.starting_profile, self._read()
+        return sent if sent and sent.head_id == own.head_id else own
 
     def _read(self) -> Profile | None:
         content = self._parcels.read(Slot.PROFILE)

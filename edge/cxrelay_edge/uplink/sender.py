@@ -16,7 +16,7 @@ from cxrelay.protocol.follow_ups import Filed, is_of_follow_up
 from cxrelay.protocol.messages import Reply
 from cxrelay.protocol.notices import Notice
 from cxrelay.protocol.parcels import is_of_parcel
-from cxrelay.protocol.reconciliation import read_reconciliation
+from cxrelay.protocol.reconciliation import Invitation, read_reconciliation
 from cxrelay.protocol.topics import Address, Kind
 from cxrelay.protocol.vocabulary import read_notice, read_reply
 from cxrelay.result import Result, short_code
@@ -62,6 +62,7 @@ class Sender:
         publish: Callable[[str, bytes], object],
         on_result: Callable[[], None],
         fetcher: Fetcher | None = None,
+        on_invitation: Callable[[], None] = lambda: None,
     ) -> None:
         self._outbox = outbox
         self._address = address
@@ -69,6 +70,7 @@ class Sender:
         self._publish = publish
         self._on_result = on_result
         self._fetcher = fetcher
+        self._on_invitation = on_invitation
         self._follow_ups = FollowUpSender(
             outbox.follow_ups, partial(publish, address.topic(Kind.RECEIPT))
         )
@@ -83,6 +85,8 @@ class Sender:
             self._connection, self._attempts = connection, {}
             self._follow_ups.start_again()
             self._reconciler.start_again()
+            if self._fetcher:
+                self._fetcher.start_again()
         now = time.monotonic()
         # A message that a more urgent one has pushed out of the window may still get its reply.
         attempts = {number: each for number, each in self._attempts.items() if each.again_at > now}
@@ -109,6 +113,8 @@ class Sender:
         """Take in anything that the cloud sends."""
         try:
             if said := read_reconciliation(message.payload):
+                if isinstance(said, Invitation):
+                    self._on_invitation()
                 self._reconciler.receive(said)
                 self._on_result()
                 return

@@ -19,7 +19,7 @@ from cxrelay_cloud.dashboard.auth import Caller, Id, PageCaller
 from cxrelay_cloud.dashboard.context import redirect
 from cxrelay_cloud.dashboard.pages.once import OnceRoute
 from cxrelay_cloud.store import ConflictError, audit, bundles, cases
-from cxrelay_cloud.store.clinical import follow_ups, notices, pictures, reviews, worklist
+from cxrelay_cloud.store.clinical import follow_ups, notices, pictures, retention, reviews, worklist
 from cxrelay_cloud.store.clinical.labs import LabResult, StrikingOut
 from cxrelay_cloud.store.clinical.reviews import Change, Judgement, Withdrawal
 from cxrelay_cloud.store.clinical.worklist import Filter
@@ -189,6 +189,7 @@ def _page(caller: Caller, case_id: int, status: int = 200, **more: Any) -> Respo
         ],
         history=sorted(history, key=lambda entry: entry[0], reverse=True),
         why_no_picture=pictures.why_not_sent(store, case),
+        deleted=retention.deleted(store, case),
         is_undelivered=notices.pending(store, case) is not None,
         **{"typed": {}} | more,
     )

@@ -1,8 +1,8 @@
 """The worklist, the fleet and the programme, and the stream that keeps them live."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Annotated, Literal
 from urllib.parse import urlencode
 
@@ -10,6 +10,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
+from cxrelay.protocol.status import Stage
 from cxrelay_cloud.dashboard.api import Listing, Period, get_cascade
 from cxrelay_cloud.dashboard.auth import Caller, PageCaller, session_user
 from cxrelay_cloud.dashboard.context import context_of
@@ -22,7 +23,7 @@ from cxrelay_cloud.store.fleet import devices, workers
 
 router = APIRouter()
 
-ROWS = 50
+ROWS, ROLLOUTS = 50, 3
 Page = Annotated[int, Query(ge=1, le=10**6)]
 
 
@@ -62,6 +63,7 @@ def fleet_page(caller: PageCaller, page: Page = 1) -> Response:
         devices=fleet[(page - 1) * ROWS : page * ROWS],
         down_since=workers.down_since(caller.store),
         counts=Counter(device.condition for device in fleet),
+        rollouts=_stages(fleet),
         page=page,
         has_more=len(fleet) > page * ROWS,
     )
@@ -109,6 +111,16 @@ def events(caller: PageCaller, about: Literal["cases", "fleet"] = "cases") -> Re
     return StreamingResponse(
         changes, headers={"X-Accel-Buffering": "no"}, media_type="text/event-stream"
     )
+
+
+def _stages(fleet: list[devices.Device]) -> dict[tuple[str, bool], Counter[Stage]]:
+    """How many devices are at each stage of the last few rollouts, the latest first."""
+    in_use = (each for each in fleet if each.condition is not devices.Condition.REVOKED)
+    rollouts = [each.rollout for each in in_use if each.rollout]
+    stages: dict[tuple[str, bool], Counter[Stage]] = defaultdict(Counter)
+    for each in sorted(rollouts, key=lambda each: each.ordered_at, reverse=True):
+        stages[each.bundle, each.is_rollback][each.stage] += 1
+    return dict(islice(stages.items(), ROLLOUTS))
 
 
 def _filter_query(caller: Caller) -> str:

@@ -1,4 +1,4 @@
-"""A site's page: its profile, the thresholds that it could have, and its spot checks."""
+"""A site's page: its profile, the thresholds that it could have, spot checks and retention."""
 
 from collections.abc import Callable
 from datetime import date
@@ -15,6 +15,7 @@ from cxrelay_cloud.dashboard.auth import Caller, PageCaller
 from cxrelay_cloud.dashboard.context import redirect
 from cxrelay_cloud.dashboard.pages.once import OnceRoute
 from cxrelay_cloud.store import ConflictError
+from cxrelay_cloud.store.clinical.retention import Retention
 from cxrelay_cloud.store.database.text import Line
 from cxrelay_cloud.store.fleet import devices
 from cxrelay_cloud.store.users.accounts import Role
@@ -44,6 +45,10 @@ class RollbackForm(Where):
 class SpotCheckForm(Where):
     percent: Annotated[float, Field(ge=0, le=100)]
     read_all_until: date | None = None
+
+
+class RetentionForm(Where, Retention):
+    pass
 
 
 @router.get("")
@@ -76,6 +81,11 @@ def roll_back(caller: PageCaller, form: Annotated[RollbackForm, Form()]) -> Resp
 @router.post("/spot-checks")
 def set_spot_checks(caller: PageCaller, form: Annotated[SpotCheckForm, Form()]) -> Response:
     return _submit(api.set_spot_checks, caller, api.SpotCheckRequest(**form.model_dump()))
+
+
+@router.post("/retention")
+def set_retention(caller: PageCaller, form: Annotated[RetentionForm, Form()]) -> Response:
+    return _submit(api.set_retention, caller, api.RetentionRequest(**form.model_dump()))
 
 
 def _submit(act: Callable[..., object], caller: Caller, change: api.AtSite) -> Response:

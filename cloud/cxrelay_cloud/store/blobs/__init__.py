@@ -33,6 +33,9 @@ class Blobs(ABC):
     def get_all(self, keys: Iterable[str]) -> list[bytes | None]:
         return list(self._threads.map(self.get, keys))
 
+    def delete_all(self, keys: Iterable[str]) -> None:
+        list(self._threads.map(self.delete, keys))
+
     def close(self) -> None:
         self._threads.shutdown()
 

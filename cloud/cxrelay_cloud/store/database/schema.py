@@ -262,6 +262,7 @@ devices = sa.Table(
     sa.Column("heartbeat", sa.Text),
     _needed("doubts", sa.Integer, "0"),  # reasons to reconcile, since the two ends last agreed
     sa.Column("former_run", sa.Text),  # the one before that of its last heartbeat
+    _needed("rejoins", sa.Integer, "0"),  # connections in a row, each lost within seconds
     sa.Column("doubled_at", Time),  # when two devices last spoke under this name
     sa.Column("last_contact", Time),
     sa.Column("last_study", Time),

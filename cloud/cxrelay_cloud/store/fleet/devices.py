@@ -10,17 +10,21 @@ from typing import Any
 import sqlalchemy as sa
 
 from cxrelay.protocol import vocabulary
-from cxrelay.protocol.status import FIRST_VOCABULARY, Heartbeat, Status
+from cxrelay.protocol.status import FIRST_VOCABULARY, Heartbeat, Stage, Status
 from cxrelay.protocol.topics import Address
 from cxrelay_cloud.store import Store
 from cxrelay_cloud.store.database import insert_new, upsert
 from cxrelay_cloud.store.database.schema import devices, held
+from cxrelay_cloud.store.fleet import orders
 from cxrelay_cloud.store.fleet.held import is_too_new
+from cxrelay_cloud.store.fleet.orders import Rollout
 from cxrelay_cloud.store.fleet.workers import Listening, listening
 from cxrelay_cloud.store.sites import Sites, within
 
 SILENT_AFTER = timedelta(minutes=3)  # three heartbeats
 DOUBLE_SHOWN_FOR = timedelta(minutes=10)
+# Two devices of one name push each other off every second or two. No poor link is so regular.
+REJOINS, REJOINED_WITHIN = 15, timedelta(seconds=15)
 DRIFT_SHOWN_FOR = timedelta(days=30)
 
 
@@ -49,6 +53,7 @@ class Device:
     malformed: int
     drifted_at: datetime | None  # when its films lately moved away from its own past
     is_doubled: bool  # two devices speak under its name
+    rollout: Rollout | None  # the last that was meant for it
 
     @property
     def is_older(self) -> bool:
@@ -69,12 +74,16 @@ def note_status(store: Store, address: Address, status: Status) -> bool:
     if isinstance(status, Heartbeat):
         values["heartbeat"] = status.model_dump_json()
     with store.writing() as db:
-        if not (isinstance(status, Heartbeat) and status.run):
+        if not isinstance(status, Heartbeat):
             update(db, [address], **values)
             return False
         db.execute(insert_new(db, devices), {"site": address.site, "device": address.device})
         row = db.execute(devices.select().where(_is(address)).with_for_update()).one()
+        if not status.run:
+            update(db, [address], **values, **_rejoining(row, values["last_contact"]))
+            return False
         last = Heartbeat.model_validate_json(row.heartbeat) if row.heartbeat else None
+        values["heartbeat"] = status.completed_from(last).model_dump_json()
         values["doubts"] = row.doubts + (not status.follows(last))
         if last and last.run != status.run:
             values["former_run"] = last.run
@@ -152,7 +161,12 @@ def fleet(store: Store, sites: Sites) -> list[Device]:
         waiting = {(site, device): (stem, newer) for site, device, stem, newer in holding}
         rows = db.execute(devices.select().where(within(sites, devices.c.site))).all()
     heard = listening(store)
-    found = [_device(row, *waiting.get((row.site, row.device), (0, 0)), now, heard) for row in rows]
+    addresses = [Address(row.site, row.device) for row in rows]
+    ordered = orders.in_force(store, addresses)
+    found = [
+        _device(row, *waiting.get((row.site, row.device), (0, 0)), ordered.get(each), now, heard)
+        for row, each in zip(rows, addresses, strict=True)
+    ]
     places = list(Condition)
     never = datetime.min.replace(tzinfo=UTC)
     return sorted(
@@ -170,14 +184,27 @@ def _is(address: Address) -> sa.ColumnElement[bool]:
     return (devices.c.site == address.site) & (devices.c.device == address.device)
 
 
+def _rejoining(row: sa.Row[Any], now: datetime) -> dict[str, Any]:
+    """Where heartbeats name no run, only their pace shows that two devices send them."""
+    is_soon = row.last_contact and now - row.last_contact < REJOINED_WITHIN
+    rejoins = row.rejoins + (row.state == "lost") if is_soon else 0
+    return {"rejoins": rejoins, "doubled_at": now if rejoins >= REJOINS else row.doubled_at}
+
+
 def _is_doubled(at: datetime | None) -> bool:
     return at is not None and datetime.now(UTC) - at < DOUBLE_SHOWN_FOR
 
 
 def _device(
-    row: sa.Row[Any], held: int, too_new: int, now: datetime, heard: Listening | None
+    row: sa.Row[Any],
+    held: int,
+    too_new: int,
+    order: sa.Row[Any] | None,
+    now: datetime,
+    heard: Listening | None,
 ) -> Device:
     heartbeat = Heartbeat.model_validate_json(row.heartbeat) if row.heartbeat else None
+    rollout = Rollout.of(order, heartbeat) if order else None
     drifted_at = (
         row.drifted_at if row.drifted_at and now - row.drifted_at < DRIFT_SHOWN_FOR else None
     )
@@ -195,7 +222,7 @@ def _device(
         is_silent = not heard or heard.time_heard(row.last_contact, now) > SILENT_AFTER
         condition = Condition.SILENT if is_silent else Condition.UNKNOWN
     else:
-        has_fault = held or too_new or drifted_at or (heartbeat and heartbeat.faults)
+        has_fault = held or too_new or drifted_at or _reports_fault(heartbeat, rollout)
         condition = Condition.AT_FAULT if has_fault else Condition.ONLINE
     return Device(
         row.site,
@@ -209,4 +236,11 @@ def _device(
         row.malformed,
         drifted_at,
         _is_doubled(row.doubled_at),
+        rollout,
     )
+
+
+def _reports_fault(beat: Heartbeat | None, rollout: Rollout | None) -> bool:
+    if rollout and rollout.stage is Stage.FAILED:
+        return True
+    return bool(beat and (beat.faults or any(each.level == "fail" for each in beat.doctor)))

@@ -96,6 +96,7 @@ def _add_reconciliation() -> None:
     op.create_index("cases_by_device", "cases", ["site", "device", "key"])
     op.add_column("devices", sa.Column("doubts", sa.Integer(), server_default="0", nullable=False))
     op.add_column("devices", sa.Column("former_run", sa.Text()))
+    op.add_column("devices", sa.Column("rejoins", sa.Integer(), server_default="0", nullable=False))
     op.add_column("devices", sa.Column("doubled_at", sa.DateTime()))
 
 
