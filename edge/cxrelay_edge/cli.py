@@ -1,7 +1,6 @@
 """`cxrelay edge`, `doctor`, `install`, `backup-device` and `restore-device`"""
 
 import logging
-from functools import partial
 from pathlib import Path
 
 import click
@@ -24,16 +23,12 @@ def edge(settings: Settings) -> None:
     from cxrelay_edge.device import open_device
 
     return_freed_memory()
-    while True:
-        chosen = installed.with_installed_bundle(settings)
-        with open_device(chosen) as device:
-            log.info("Running bundle %s.", Bundle(chosen.bundle).id)
-            log.info("Watching %s. Results go to %s.", settings.watch, settings.results)
-            log.info("DICOM: %s", device.dicom)
-            log.info("Clinic's page: %s", device.page)
-            until_changed = partial(installed.until_bundle_changes, settings, chosen.bundle)
-            if run_services(until_changed, *device.services):
-                return
+    with open_device(settings) as device:
+        log.info("Running bundle %s.", Bundle(installed.with_installed_bundle(settings).bundle).id)
+        log.info("Watching %s. Results go to %s.", settings.watch, settings.results)
+        log.info("DICOM: %s", device.dicom)
+        log.info("Clinic's page: %s", device.page)
+        run_services(*device.services)
 
 
 @click.command()
