@@ -162,3 +162,12 @@ def test_the_page_says_to_phone_while_the_cloud_has_not_filed_a_corrected_age(se
         (unsent,) = device.outbox.follow_ups.unsent("", 1)
         device.outbox.follow_ups.mark_filed(Filed(case=case, edition=unsent.edition))
         assert "may not know" not in page_of(device)
+
+
+def test_two_films_under_one_file_name_can_be_told_apart(settings):
+    with running(settings) as device:
+        for count in (1, 2):
+            (settings.watch / "x.png").write_bytes(saved(another_chest(count)))
+            exams_of(device, count)
+        newer, older = page_of(device).split("<article")[1:]
+        assert ("Earlier file" in newer, "Earlier file" in older) == (False, True)
