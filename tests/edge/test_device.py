@@ -158,6 +158,7 @@ def test_the_page_says_to_phone_while_the_cloud_has_not_filed_a_corrected_age(se
             (settings.watch / "film").write_bytes(dicom(film))
             case = exams_of(device, count)[0].case
             device.outbox.answer(case, decided(replace(A, case=case), PASSES))
+        assert "with another birth date" in page_of(device)
         assert "may not know that the patient is a child" in page_of(device)
         (unsent,) = device.outbox.follow_ups.unsent("", 1)
         device.outbox.follow_ups.mark_filed(Filed(case=case, edition=unsent.edition))
