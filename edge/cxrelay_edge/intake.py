@@ -82,8 +82,7 @@ class Intake:
         self._patience = {it: self._patience[it] for it in self._arrivals if it in self._patience}
         self.health.unread = len(self._arrivals) + len(self.spool.waiting)
         self.health.report("the watched folder", self.folder.fault)
-        # What was said of an earlier file of such a name is void.
-        self.results.withdraw([arrival.name for arrival in self._arrivals])
+        self.results.withdraw(self._arrivals)
 
     def _take_held_films_again(self) -> None:
         """After a change of bundle, a case keeps its old features unless the cloud holds them."""

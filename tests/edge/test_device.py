@@ -172,3 +172,15 @@ def test_two_films_under_one_file_name_can_be_told_apart(settings):
             exams_of(device, count)
         newer, older = page_of(device).split("<article")[1:]
         assert ("Earlier file" in newer, "Earlier file" in older) == (False, True)
+
+
+def test_an_emptied_device_deletes_only_the_results_of_films_that_were_replaced(settings, tmp_path):
+    with running(settings):
+        for name in ("kept", "replaced"):
+            (settings.watch / name).write_bytes(saved(another_chest(len(name))))
+        wait_for(lambda: len(results_in(tmp_path, final=False)) == 2)
+    shutil.rmtree(settings.state)
+    (settings.watch / "replaced").write_bytes(saved(another_chest(0)))
+    with running(settings.model_copy(update={"min_free_mb": 10**9})):  # so that it reads no film
+        wait_for(lambda: "replaced" not in results_in(tmp_path, final=False))
+    assert list(results_in(tmp_path, final=False)) == ["kept"]

@@ -31,6 +31,11 @@ class Arrival(NamedTuple):
     def quiet_for(self) -> float:
         return time.monotonic() - self.since
 
+    @property
+    def changed_ns(self) -> int:
+        """When a watched file last changed, by its own folder's clock."""
+        return int((self.signature or "0").split()[-1])
+
 
 class WatchedFolder:
     def __init__(

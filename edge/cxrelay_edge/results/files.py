@@ -60,21 +60,27 @@ class ResultFiles:
         """Whether its result file, which is yet to be read, may have the only copy of its key."""
         return self._may_hold_keys and arrival.is_backlog and arrival.name not in self._withdrawn
 
-    def withdraw(self, names: list[str]) -> None:
-        """Delete the results of these files, which wait to be read. Their keys are kept."""
-        self._withdrawn.intersection_update(names)
-        if due := frozenset(names) - self._withdrawn:
+    def withdraw(self, arrivals: list[Arrival]) -> None:
+        """Delete what was said of earlier files of these names. The keys in it are kept."""
+        self._withdrawn.intersection_update(each.name for each in arrivals)
+        if due := frozenset(each for each in arrivals if each.name not in self._withdrawn):
             with suppress(OSError):
                 self._share.ask(due, partial(self._delete, due))
 
-    def _delete(self, names: frozenset[str]) -> None:
-        for batch in batched(names, BATCH, strict=False):
-            self._former_keys.read_from(paths := self._paths(batch))
-            for name, path in paths.items():
+    def _delete(self, arrivals: frozenset[Arrival]) -> None:
+        for batch in batched(arrivals, BATCH, strict=False):
+            self._former_keys.read_from(paths := self._paths(each.name for each in batch))
+            for arrival in batch:
                 with suppress(OSError):
-                    path.unlink()
-                self._withdrawn.add(name)
-                self._share.note_progress(names)
+                    if not self._is_own_result(arrival, paths[arrival.name]):
+                        paths[arrival.name].unlink()
+                self._withdrawn.add(arrival.name)
+                self._share.note_progress(arrivals)
+
+    def _is_own_result(self, arrival: Arrival, path: Path) -> bool:
+        """Of a film that the outbox has lost. It stays, as reading them all again takes long."""
+        is_lost = arrival.is_backlog and arrival.name not in self._folder.taken
+        return is_lost and arrival.changed_ns < path.stat().st_mtime_ns
 
     def _paths(self, names: Iterable[str]) -> dict[str, Path]:
         return {name: result_path(self._results.root, name) for name in names}
