@@ -51,6 +51,11 @@ def test_an_unseen_source_that_scores_low_pulls_the_thresholds_down(held_out):
         assert share(holds, unseen, for_any_site(held_out, unseen)) >= 0.9
 
 
+def test_with_no_unseen_source_the_hardest_one_sets_the_sputum_threshold(held_out):
+    hard = films("tuberculosis", 40, 9, "b", evidence=1)
+    assert share(needs_sputum_test, hard, for_any_site(held_out + hard, [])) >= 0.9
+
+
 def test_an_unseen_source_whose_normal_films_score_high_gets_few_false_alarms(held_out):
     normal = [
         film._replace(is_sick=False, findings=dict.fromkeys(FINDINGS, False))

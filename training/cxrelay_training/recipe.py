@@ -54,6 +54,10 @@ class Round(Plan):
     hint: Weight  # of copying the first teacher's inner layers
 
 
+class TuningPlan(Plan):
+    recall: Stage  # after the stem's, with the parent as its teacher
+
+
 class StemRecipe(Table):
     """What every recipe says that writes a bundle with a stem of its own."""
 
@@ -84,7 +88,7 @@ class FineTuning(StemRecipe):
     """Another bundle's stem and head, and then its members, trained further."""
 
     kind: Literal["fine-tuning"]
-    plan: Plan
+    plan: TuningPlan
 
 
 class Head(Table):

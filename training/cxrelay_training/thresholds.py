@@ -43,7 +43,7 @@ def for_any_site(held_out: Films, unseen: Films) -> Thresholds:
     def below_cases(finding: str, sensitivity: float) -> float:
         cases = _with(finding, unseen)
         cases = cases if len(cases) >= MIN_CASES else _with(finding, held_out)
-        return at_sensitivity(_scores(finding, cases), sensitivity)
+        return _catching(finding, cases, sensitivity)
 
     def above_controls(finding: str, share: float, *, only_normal: bool = False) -> float:
         """At each source, at most this share of the films without the finding reach it."""
@@ -72,7 +72,7 @@ def for_any_site(held_out: Films, unseen: Films) -> Thresholds:
         for each in findings
     }
     tuberculosis = filter(None, (_with(TUBERCULOSIS, films) for films in (held_out, unseen)))
-    sputum = [at_sensitivity(_scores(TUBERCULOSIS, each), SENSITIVITY) for each in tuberculosis]
+    sputum = [_catching(TUBERCULOSIS, each, SENSITIVITY) for each in tuberculosis]
     sick = _by_source([film for film in unseen if film.is_sick] or _sick_beside_normal(held_out))
     return Thresholds(
         abnormality=min(0.5, *(at_sensitivity(_abnormality(each), SENSITIVITY) for each in sick)),
@@ -115,6 +115,12 @@ def to_name(
     held = {each.finding for each in evidence if each.holds}
     tried = {each.finding for each in evidence if each.cases >= MIN_CASES}
     return [each for each in findings if each in held | (set(named_before) - tried)]
+
+
+def _catching(finding: str, cases: Films, sensitivity: float) -> float:
+    """Over all, and at each source with enough cases: the easy sources must not hide a hard one."""
+    sources = [each for each in _by_source(cases) if len(each) >= MIN_CASES]
+    return min(at_sensitivity(_scores(finding, each), sensitivity) for each in (cases, *sources))
 
 
 def _sick_beside_normal(films: Films) -> Films:

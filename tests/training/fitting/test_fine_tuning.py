@@ -56,7 +56,7 @@ def test_own_labels_fine_tune_the_shipped_bundle_to_one_that_serves(start, tmp_p
         folder = tmp_path / "films" / ("normal", "silicosis")[number % 2]
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"{number}.png").write_bytes(saved(another_chest(number)))
-    short = "--set", "plan.stem.epochs=2", "--set", "plan.members.epochs=1"
+    short = "--set", "plan.stem.epochs=2", "--set", "plan.recall.epochs=1"
     training = start("train", "films", "--out", "tuned", "--recipe", "fine-tune", *short)
     training.wait_for_output("Wrote bundle", 900)
 

@@ -91,7 +91,7 @@ class FineTuningJob(StemJob[FineTuning]):
         with self.precision():
             finders = self._finders()
             networks = FineTuned(self.recipe, self.parent, outputs)
-        networks.train(self._batches(train), self.recipe.plan, self.work / "tuned")
+        networks.train(self._batches(train), self.work / "tuned")
 
         log.info("Converting to int8, for %s.", out)
         export = Export(networks, train, val, outputs, self.work / "tuned")
