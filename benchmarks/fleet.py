@@ -23,7 +23,7 @@ from benchmarks.rig.cloud import Cloud, open_real_cloud
 from benchmarks.rig.figures import data_option, json_option, megabytes, show
 from benchmarks.rig.films import features_of, films
 from benchmarks.rig.seed import fleet_of
-from benchmarks.rig.servers import Server
+from benchmarks.rig.servers import Server, wait_for
 from benchmarks.rig.simulated_fleet import SimulatedFleet
 from benchmarks.rig.simulated_rollout import StandInBundles, Updater
 from cxrelay.model.bundle import STEM, Bundle
@@ -127,7 +127,9 @@ def roll_out(cloud: Cloud, fleet: SimulatedFleet) -> dict[str, float]:
 
     with open_store(cloud.settings) as store:
         publish(store, newer)
-        fleet.run_until(lambda: has_all(lambda it: it.heartbeat))
+        for worker in cloud.services:
+            wait_for(worker.is_healthy, 0.1)
+        fleet.run_until(lambda: has_all(lambda it: it.heartbeat and it.heartbeat.parcels))
         started = time.monotonic()
         send(store, cloud.authority, newer)
         fleet.run_until(is_over)
