@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from threading import Event
 from typing import Literal
 
 from filelock import FileLock
@@ -16,7 +15,6 @@ from cxrelay.runtime.files import is_folder, make_folder, write_durably
 from cxrelay.settings.schema import Settings
 
 FOLDER = ".bundles"  # hidden, so that a watched folder that holds the state folder skips it
-CHECK_S = 1.0
 
 Trial = Callable[[Bundle], None]  # given a bundle in its place; if it raises, nothing changes
 
@@ -31,11 +29,6 @@ def with_installed_bundle(settings: Settings) -> Settings:
     if _is_pinned(settings) or not (installed := _read_record(settings)):
         return settings
     return settings.model_copy(update={"bundle": settings.state / FOLDER / installed.current})
-
-
-def until_bundle_changes(settings: Settings, running: Path, stop: Event) -> None:
-    while not stop.wait(CHECK_S) and with_installed_bundle(settings).bundle == running:
-        pass
 
 
 def folders(settings: Settings) -> list[Path]:
@@ -81,8 +74,7 @@ def check_not_pinned(settings: Settings) -> None:
 
 
 def _is_pinned(settings: Settings) -> bool:
-    is_installed = settings.bundle.parent == settings.state / FOLDER
-    return "bundle" in settings.model_fields_set and not is_installed
+    return "bundle" in settings.model_fields_set
 
 
 def _copy(bundle: Bundle, home: Path) -> Bundle:

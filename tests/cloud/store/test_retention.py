@@ -1,4 +1,5 @@
 from datetime import UTC, datetime, timedelta
+from threading import Event
 
 import pytest
 from click.testing import CliRunner
@@ -6,13 +7,16 @@ from click.testing import CliRunner
 from cxrelay.cli import main
 from cxrelay.errors import StorageError
 from cxrelay.protocol.reconciliation import Replica, Swap
+from cxrelay.settings.schema import BrokerSettings
 from cxrelay_cloud.calibration.site_films import read_site
 from cxrelay_cloud.store import backup, bundles, open_store
 from cxrelay_cloud.store.blobs import case_blob
 from cxrelay_cloud.store.clinical import pictures, replicas, retention, reviews
 from cxrelay_cloud.store.clinical.retention import Retention
 from cxrelay_cloud.store.database.schema import cases
+from cxrelay_cloud.worker.loop import open_worker
 from cxrelay_cloud.worker.models import publish
+from tests.dashboards import serving
 from tests.sites import add_cases
 from tests.stores import NORTH, SOUTH, add, add_picture, judge, now, variant, webp
 
@@ -59,6 +63,22 @@ def test_each_goes_at_its_sites_own_time_and_the_case_stays(store, monkeypatch):
     assert pictures.picture(store, now(store, middle).case) == webp()
     sweep(store, datetime.now(UTC) + timedelta(31))
     assert kept(store, middle) == ["features"]
+
+
+def test_a_worker_deletes_them_and_the_cases_page_says_so(new_settings, mosquitto):
+    with (
+        open_store(settings := new_settings("local")) as store,
+        serving(settings, store, mosquitto) as site,
+        open_worker(BrokerSettings(port=mosquitto.port), store) as worker,
+    ):
+        case, stop = pictured(store, 2), Event()
+        retention.choose(store, NORTH.site, Retention(features_days=1, pictures_days=1), "Admin")
+        stop.set()
+        worker.run(stop)  # its last step
+        page = site.browser(site.user()).get(f"/cases/{case.id}").text
+        assert kept(store, case) == []
+        assert "The picture was deleted on" in page
+        assert "cannot be rescored" in page
 
 
 def test_a_file_that_cannot_be_deleted_stays_due(new_settings, monkeypatch):
