@@ -42,7 +42,7 @@ from cxrelay_cloud.worker.models import publish
 WORKERS = 2
 DOWN_S = 3
 CALM_SHARE = 0.2  # of the cases, before the first kill
-CASES_A_SECOND_IN_ROLLOUT, KILL_AFTER_S = 5, 20
+CASES_A_SECOND_IN_ROLLOUT, KILL_AFTER_S = 1, 20
 
 
 def inject_faults(cloud: Cloud, progress: Callable[[], float], killed: Callable[[], None]) -> None:

@@ -23,6 +23,7 @@ from cxrelay_edge.storage.site_profile import SiteProfile
 from cxrelay_edge.uplink.rollout import Rollout
 
 HEARTBEAT_S = 60
+PROGRESS_S = 10  # at least, between two beats that tell only of another tenth of a rollout
 
 
 @dataclass
@@ -43,15 +44,16 @@ class HeartbeatSender:
 
     def step(self, stop: Event) -> None:
         """One beat, and the wait for the next. Any change in its condition cuts that short."""
-        told, due = self._condition(), time.monotonic() + HEARTBEAT_S
+        told, tenths, started = self._condition(), self._tenths(), time.monotonic()
         if self.link.ready.is_set():
             self._beats += 1
             beat, last = self._beat(), self._last
             self._last, self._was_whole = beat, not last
             topic = Address(self.settings.site, self.settings.device).topic(Kind.STATUS)
             self.link.publish(topic, beat.pack_after(last))
-        while not stop.wait(POLL_S) and time.monotonic() < due and self._condition() == told:
-            if self.link.ready.is_set() and not self._last:
+        while not stop.wait(POLL_S) and self._condition() == told:
+            wait = HEARTBEAT_S if self._tenths() == tenths else PROGRESS_S
+            if time.monotonic() - started > wait or (self.link.ready.is_set() and not self._last):
                 break
 
     def tell_all_again(self) -> None:
@@ -67,8 +69,11 @@ class HeartbeatSender:
             self.health.concerns,
             self.parcels.held,
             self.running.bundle.id,
-            progress and (progress.order, progress.stage, progress.percent // 10),
+            progress and (progress.order, progress.stage),
         )
+
+    def _tenths(self) -> int:
+        return progress.percent // 10 if (progress := self.rollout.progress) else 0
 
     def _beat(self) -> Heartbeat:
         backlog, bundle = self.outbox.messages.backlog(), self.running.bundle
