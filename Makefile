@@ -15,6 +15,7 @@ setup: .venv/.everything
 test: setup
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
+# As root, with micromamba and Debian's qemu-user, mmdebstrap and systemd-container.
 test-slow: setup
 	$(BIN)/python -m pytest -m slow
 
