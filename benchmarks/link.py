@@ -10,7 +10,7 @@ third, each over such a link, which is cut three times. Their rival sends the fo
 import logging
 import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from io import BytesIO
 from pathlib import Path
 
@@ -111,11 +111,11 @@ def main(as_json: bool, backlog: int, to_the_end: bool, data: Path | None) -> No
     # The broker complains when an acknowledgement queues behind the rival's pictures.
     logging.getLogger("amqtt").setLevel(logging.CRITICAL)
     pictures = [jpeg(Image.open(BytesIO(each)).convert("L")) for each in films(data, backlog)]
-    with open_cloud() as broker, ThreadPoolExecutor() as threads:
+    with open_cloud() as broker, ProcessPoolExecutor(len(ROLLOUTS)) as processes:
         assert broker.port
         figures = ours(broker.port, pictures)
         rollouts = {
-            name: threads.submit(time_rollout, files, to_the_end=to_the_end)
+            name: processes.submit(time_rollout, files, to_the_end=to_the_end)
             for name, files in ROLLOUTS.items()
         }
         figures |= rival(broker, pictures)
