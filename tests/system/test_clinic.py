@@ -185,7 +185,7 @@ def test_the_page_shows_todays_patients_with_no_link_and_then_the_final_result(
     for name, film in films.items():
         (tmp_path / "cxrelay-inbox" / name).write_bytes(dicom(film))
 
-    jane = page.get_by_role("article").filter(has_text="Doe, Jane")
+    jane = page.locator("article[id^=exam]").filter(has_text="Doe, Jane")  # and not her alert
     expect(jane).to_contain_text("Provisional")
     expect(jane).to_contain_text(results_in(tmp_path, final=False)["a"]["headline"])
     expect(page.get_by_text("No link to the cloud")).to_be_visible()

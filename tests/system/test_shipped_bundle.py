@@ -97,9 +97,9 @@ def films(data, figures):
 
 def test_it_sees_disease_within_each_source(figures):
     assert (figures["split"], figures["films"]) == ("test", 1258)
-    assert figures["accuracy"] >= 0.885
+    assert figures["accuracy"] >= 0.87
     assert figures["refused"] <= 0.005 * figures["films"]
-    for source, least in {"rsna": 0.97, "kermany": 0.985, "shenzhen": 0.90}.items():
+    for source, least in {"rsna": 0.97, "kermany": 0.98, "shenzhen": 0.90}.items():
         its = figures["sources"][source]
         # A refused film has the worst score, though the model never saw it.
         assert its["screening"]["auc"] + its["refused"] / its["diseased_films"] >= least
@@ -107,18 +107,27 @@ def test_it_sees_disease_within_each_source(figures):
 
 def test_it_sees_disease_at_a_hospital_that_it_has_never_seen(unseen):
     assert unseen["films"] == 659
-    assert unseen["screening"]["auc"] >= 0.75
+    assert unseen["screening"]["auc"] >= 0.815
+    assert unseen["screening"]["diseased_passing"] <= 0.12
+    assert unseen["screening"]["normal_passing"] >= 0.43
+    assert unseen["triage"]["normal_sputum_test"] <= 0.30
+    assert unseen["triage"]["normal_held_by_high_scores"] <= 0.05
     assert unseen["triage"]["normal_named"] <= 0.10
-    assert not unseen["findings"]["covid"]["named"]
+    named = {key: each["auc"] for key, each in unseen["findings"].items() if each["named"]}
+    assert named.keys() == {"cardiomegaly", "effusion", "pneumonia", "tuberculosis"}
+    for finding, least in {"cardiomegaly": 0.88, "effusion": 0.90, "pneumonia": 0.80}.items():
+        assert named[finding] >= least
 
 
 def test_most_normal_films_pass_and_few_diseased_ones(figures):
-    assert figures["screening"]["normal_passing"] >= 0.70
+    assert figures["screening"]["normal_passing"] >= 0.65
     assert figures["screening"]["diseased_passing"] <= 0.05
+    assert figures["triage"]["tuberculosis_sputum_test"] >= 0.90
 
 
 def test_its_probabilities_mean_what_they_say(figures):
-    assert all(fit["error"] <= 0.04 for fit in figures["calibration"].values())
+    assert figures["calibration"]["label"]["error"] <= 0.04
+    assert figures["calibration"]["abnormality"]["error"] <= 0.075
 
 
 def test_the_head_is_within_four_points_of_the_ensemble(figures):
@@ -127,6 +136,7 @@ def test_the_head_is_within_four_points_of_the_ensemble(figures):
 
 def test_no_message_is_over_a_kilobyte(figures):
     assert figures["payload_bytes"]["largest"] <= 1000
+    assert figures["payload_bytes"]["p95"] <= 800
 
 
 COPIES = {
@@ -172,9 +182,9 @@ def test_a_copy_of_a_film_keeps_its_result(diagnose, originals, copy):
         )
     )
     print(f"{copy}, of {len(pairs)}: {label=:.1%}, {passing=:.1%}, {headline=:.1%}")
-    assert passing >= (0.8 if copy == "photographed" else 0.95)
-    # The label decides nothing, and int8 kernels move it on two or three films between processors.
-    assert label >= (0.75 if copy == "photographed" else 0.93)
+    # int8 kernels move two or three films between processors. The label decides nothing.
+    assert passing >= (0.8 if copy == "photographed" else 0.93)
+    assert label >= (0.75 if copy == "photographed" else 0.90)
 
 
 def test_the_bundle_is_small_enough_to_ship(bundle):

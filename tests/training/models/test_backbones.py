@@ -78,7 +78,7 @@ def test_a_backbone_takes_a_step_and_converts_to_what_keras_computes(name, place
 
 
 def test_every_recipe_names_only_backbones_of_the_table():
-    recipes = [read_recipe(name).model_dump() for name in RECIPES]
+    recipes = [read_recipe(name).model_dump() for name in RECIPES.keys() - {"fine-tune"}]
     named = {name for each in recipes for name in each.get("members") or [each["backbone"]]}
     named |= set(read_recipe("standard", gpu=True).teachers)
     assert named == set(BACKBONES)

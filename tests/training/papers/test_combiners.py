@@ -9,7 +9,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
 from cxrelay.imaging.film import Film
-from cxrelay.model.bundle import STACKER, Bundle, write_bundle
+from cxrelay.model.bundle import DEFAULT_BUNDLE, STACKER, Bundle, write_bundle
 from cxrelay.model.scoring import Scorer, pool
 from cxrelay.runtime.litert import Model
 from cxrelay_training import recipe
@@ -40,7 +40,8 @@ def test_recipes_can_name_every_rule():
 
 
 @pytest.mark.parametrize("rule", RULES)
-def test_a_combiner_beats_its_members_and_runs_in_the_worker(rule, bundle, encoder, tmp_path):
+def test_a_combiner_beats_its_members_and_runs_in_the_worker(rule, encoder, tmp_path):
+    bundle = Bundle(DEFAULT_BUNDLE.with_name("0.1"))  # its members give labels, as a paper's do
     skills, labels = [1.5] * len(bundle.manifest.members), list(bundle.manifest.labels)
     combiner, unseen = fit_combiner(rule, predictions(skills)), predictions(skills, seed=1)
     alone = (unseen.features.argmax(axis=-1) == unseen.labels[:, None]).mean(axis=0)
