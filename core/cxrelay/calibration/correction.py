@@ -7,10 +7,10 @@ import numpy as np
 
 from cxrelay.calibration.films import End, SiteFilms
 from cxrelay.calibration.weighted import effective_count
-from cxrelay.model.profile import Correction, Floats, logit, sigmoid
+from cxrelay.model.profile import ABNORMALITY, Correction, Floats, logit, sigmoid
 
 COMPONENTS = 128  # principal components of the pooled features
-# Ridge penalties: on the bias, on each score's slope, and on each component.
+# Ridge penalties: on the bias, on the two scores' slopes, and on each component.
 BIAS_PENALTY, SLOPE_PENALTY, COMPONENT_PENALTY = 0.01, 2.0, 0.3
 FOLDS = 5
 MIN_EACH = 10  # films with the disease, and films without
@@ -55,16 +55,15 @@ class Corrector:
             return unchanged
         weights = labels.cases + labels.controls
         weights *= effective_count(weights) / weights.sum()
-        names = [score, *(name for name in scores if name != score)]
-        logits = (logit(scores[name]) for name in names)
-        inputs = np.column_stack([np.ones(len(weights)), *logits, self._components])
-        penalty = np.repeat(
-            [BIAS_PENALTY, SLOPE_PENALTY, COMPONENT_PENALTY], [1, len(names), self._axes.shape[1]]
+        # For abnormality itself, the second slope would repeat the first.
+        beside = logit(scores[ABNORMALITY]) * (score != ABNORMALITY)
+        inputs = np.column_stack(
+            [np.ones(len(weights)), logit(scores[score]), beside, self._components]
         )
         is_case = (labels.cases > 0).astype(float)
 
         def fitted_on(seen: Floats, start: Floats) -> Floats:
-            return _regression(inputs[seen > 0], is_case[seen > 0], seen[seen > 0], penalty, start)
+            return _regression(inputs[seen > 0], is_case[seen > 0], seen[seen > 0], start)
 
         whole = fitted_on(weights, np.zeros(inputs.shape[1]))
         unseen = np.empty(len(weights))
@@ -72,26 +71,27 @@ class Corrector:
             unseen[held_out] = sigmoid(inputs[held_out] @ fitted_on(weights * ~held_out, whole))
         if labels.auc(unseen) < labels.auc(scores[score]) + MIN_GAIN:
             return unchanged
-        return Fitted(self._packed(whole, names), unseen.round(6))
+        return Fitted(self._packed(whole), unseen.round(6))
 
-    def _packed(self, slopes: Floats, names: list[str]) -> Correction:
-        bias, *of_scores = slopes[: 1 + len(names)].tolist()
-        exact = self._axes @ slopes[1 + len(names) :]
+    def _packed(self, slopes: Floats) -> Correction:
+        bias, own, abnormality = slopes[:3].tolist()
+        exact = self._axes @ slopes[3:]
         step = float(np.abs(exact).max()) / 127 or 1
         weights = np.round(exact / step).astype(np.int8)
         return Correction(
             bias=bias - step * float(self._films.features.mean(axis=0) @ weights),
-            slopes=dict(zip(names, of_scores, strict=True)),
+            own=own,
+            abnormality=abnormality,
             step=step,
             weights=weights.tobytes(),
         )
 
 
-def _regression(
-    inputs: Floats, is_case: Floats, weights: Floats, penalty: Floats, slopes: Floats
-) -> Floats:
+def _regression(inputs: Floats, is_case: Floats, weights: Floats, slopes: Floats) -> Floats:
     """By Newton's method, from these slopes. The penalty pulls towards the bundle's own score."""
-    prior = np.eye(len(slopes))[1]
+    count = len(slopes)
+    penalty = np.r_[BIAS_PENALTY, SLOPE_PENALTY, SLOPE_PENALTY, [COMPONENT_PENALTY] * (count - 3)]
+    prior = np.eye(count)[1]
 
     def loss(at: Floats) -> float:
         logits = inputs @ at

@@ -18,19 +18,20 @@ type Floats = NDArray[np.float64]
 
 
 class Correction(BaseModel):
-    """A new logit: linear in those of the bundle's scores, and in the pooled features."""
+    """A new logit: linear in the old one, in that of abnormality, and in the pooled features."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", ser_json_bytes="base64", val_json_bytes="base64"
     )
 
     bias: float
-    slopes: dict[str, float]  # by score
+    own: float
+    abnormality: float
     step: float  # of the weights
     weights: bytes  # int8, one for each pooled feature
 
-    def __call__(self, scores: Mapping[str, ArrayLike], features: Floats) -> Floats:
-        of_scores = sum(slope * logit(scores[name]) for name, slope in self.slopes.items())
+    def __call__(self, score: ArrayLike, abnormality: ArrayLike, features: Floats) -> Floats:
+        of_scores = self.own * logit(score) + self.abnormality * logit(abnormality)
         of_features = self.step * (features @ np.frombuffer(self.weights, np.int8))
         return sigmoid(self.bias + of_scores + of_features).round(6)
 
@@ -45,7 +46,10 @@ class Adjustment(BaseModel):
 
     def corrected(self, scores: Mapping[str, ArrayLike], features: Floats) -> dict[str, Floats]:
         """Only the scores that change, for one film or for many."""
-        return {name: correct(scores, features) for name, correct in self.corrections.items()}
+        return {
+            name: correct(scores[name], scores[ABNORMALITY], features)
+            for name, correct in self.corrections.items()
+        }
 
 
 class Profile(BaseModel):
