@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from benchmarks.rig.bundles import retrained
 from cxrelay.model.bundle import STEM
+from tests.accessibility import assert_accessible
 from tests.films import another_chest, saved
 from tests.processes import cxrelay, results_in, wait_for
 
@@ -47,9 +48,4 @@ def test_under_up_a_bundle_goes_out_and_back_and_the_fleets_page_follows(
     expect(page.get_by_text(f"Rollback from {newer.id}: 1 done.")).to_be_visible()
     assert bundle_of(2) == bundle.id
 
-    page.evaluate(axe)
-    for width in (390, 1280):
-        page.set_viewport_size({"width": width, "height": 800})
-        found = page.evaluate("axe.run({resultTypes: ['violations']})")["violations"]
-        assert [(each["id"], each["nodes"][0]["html"]) for each in found] == []
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert_accessible(page, axe)

@@ -6,6 +6,7 @@ from cxrelay.imaging.reading import decode_film
 from cxrelay.protocol.topics import Address
 from cxrelay.settings.schema import Settings
 from cxrelay_cloud.store import bundles, open_store
+from tests.accessibility import assert_accessible
 from tests.dashboards import serving
 from tests.films import chest, saved
 from tests.processes import results_in, wait_for
@@ -55,12 +56,7 @@ def test_an_approved_profile_reaches_the_device_and_can_be_rolled_back(
         expect(page.get_by_label("COVID-19")).to_be_checked()
         profile = page.locator("#in-force b.code").inner_text()
 
-        page.evaluate(axe)
-        for width in (390, 1280):
-            page.set_viewport_size({"width": width, "height": 800})
-            found = page.evaluate("axe.run({resultTypes: ['violations']})")["violations"]
-            assert [(each["id"], each["nodes"][0]["html"]) for each in found] == []
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert_accessible(page, axe)
 
         # Its first heartbeat may have come before the worker listened.
         edge.kill()
